@@ -1,0 +1,16 @@
+"""The one error that users are meant to see."""
+
+
+class InputError(Exception):
+    """The input cannot be used. Says why, what to do, and in which file.
+
+    The path is kept apart from the cause because paths often hold names and must stay out of stored results.
+    """
+
+    def __init__(self, cause: str, remedy: str = "", path: object = None) -> None:
+        super().__init__(cause, remedy, path)
+        self.cause, self.remedy, self.path = cause, remedy, path
+
+    def __str__(self) -> str:
+        where = "" if self.path is None else f"{self.path}: "
+        return f"{where}{self.cause} {self.remedy}".strip()

@@ -1,0 +1,1 @@
+"""SUV, detection, outlining and measurement in PET."""

@@ -1,0 +1,1 @@
+"""Change between time points and response categories."""

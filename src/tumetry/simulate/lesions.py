@@ -1,0 +1,132 @@
+"""Simulated tumours: drawn from shapes, or cut from real scans and pasted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from tumetry.core.grid import Box, Grid
+from tumetry.core.images import Image, LabelMap
+from tumetry.imaging.regions import bounding_box, box_around
+from tumetry.imaging.resample import resample
+from tumetry.simulate.tissues import Tissue as T
+from tumetry.simulate.uptake import log_uniform, random_field
+
+# How often disease starts in each tissue, where that tissue is in view.
+_SITES = {
+    **{T.NODES: 30, T.LUNG: 12, T.LIVER: 9, T.SPINE: 6, T.BONE: 9, T.MUSCLE: 8, T.FAT: 4, T.MEDIASTINUM: 5},
+    **{T.VISCERAL_FAT: 4, T.BREAST: 7, T.SPLEEN: 2.5, T.SKIN: 1.5, T.OESOPHAGUS: 1.5, T.TONSIL: 0.7, T.PROSTATE: 1},
+    **{T.SALIVARY: 0.5, T.STOMACH: 0.5, T.MOUTH: 0.4},
+}
+_NEIGHBOURS = (T.MYOCARDIUM, T.HEART_BLOOD, T.KIDNEY, T.BLADDER)
+_NEVER_INVADED = (
+    *(*_NEIGHBOURS, T.AIR, T.HEART_BASE, T.RIGHT_HEART, T.CALYX),
+    *(T.PELVIS_LEFT, T.PELVIS_RIGHT, T.GREY_MATTER, T.WHITE_MATTER),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Tumour:
+    """A lesion to draw. `pattern` is a real tumour from `cut_out`; without one the lesion is a lumpy ellipsoid."""
+
+    centre_mm: np.ndarray
+    diameter_mm: float
+    suv: float
+    seed: int = 0
+    patchiness: float = 0.0
+    necrotic: bool = False
+    pattern: Image | None = None
+
+
+def cut_out(suv: Image, mask: np.ndarray) -> Image:
+    """A real tumour's uptake, scaled to a maximum of 1 and centred on the origin, with 0 outside its outline."""
+    box = bounding_box(mask, 1)
+    values = np.where(mask[box], suv.values[box] / suv.values[mask].max(), 0).astype(np.float32)
+    affine = suv.grid.crop(box).affine
+    affine[:3, 3] = -affine[:3, :3] @ np.array(ndimage.center_of_mass(mask[box]))
+    return Image(values, Grid(values.shape, affine), "1")
+
+
+def footprint(tumour: Tumour, grid: Grid) -> tuple[Box, np.ndarray, np.ndarray] | None:
+    """The box that a tumour occupies, the share of each voxel that it fills, and its SUV. None if out of view."""
+    rng = np.random.default_rng(tumour.seed)
+    reach = (tumour.diameter_mm * (0.9 if tumour.pattern is None else 1.3) + 4) / grid.spacing_mm
+    centre = grid.to_index(tumour.centre_mm)
+    box = box_around(centre - reach, centre + reach, grid.shape)
+    if any(side.stop <= side.start for side in box):
+        return None
+    local = grid.crop(box)
+    if tumour.pattern is not None:
+        pattern = tumour.pattern
+        own_mm = (6000 / np.pi * np.count_nonzero(pattern.values) * pattern.grid.voxel_ml) ** (1 / 3)
+        affine = np.diag([*(rng.choice([-1, 1], 3) * tumour.diameter_mm / own_mm), 1]) @ pattern.grid.affine
+        affine[:3, 3] += tumour.centre_mm
+        placed = Grid(pattern.grid.shape, affine)
+        fill = resample(Image((pattern.values > 0).astype(np.float32), placed, "1"), local).values
+        uptake = resample(Image(pattern.values, placed, "1"), local).values / np.maximum(fill, 1e-3)
+        return box, fill, uptake * tumour.suv
+
+    stretch = np.exp(np.clip(rng.normal(0, 0.18, 3), -0.3, 0.3))
+    scale = grid.spacing_mm / (tumour.diameter_mm / 2 * stretch / stretch.prod() ** (1 / 3))
+    radius = np.sqrt(sum(((axis - c) * s) ** 2 for axis, c, s in zip(np.ogrid[box], centre, scale, strict=True)))
+    radius = radius * np.exp(0.1 * random_field(local, tumour.diameter_mm / 2, rng))
+    fill = np.clip((1 - radius) / scale.mean() + 0.5, 0, 1)
+    uptake = np.exp(tumour.patchiness * (random_field(local, max(12, tumour.diameter_mm / 5), rng) - 0.7))
+    if tumour.necrotic:
+        uptake = uptake * np.clip((radius - rng.uniform(0.3, 0.65)) * 5, 0.1, 1)
+    return box, fill.astype(np.float32), (uptake * tumour.suv).astype(np.float32)
+
+
+def add_tumours(suv: np.ndarray, body: LabelMap, tumours: Sequence[Tumour]) -> np.ndarray:
+    """Draw tumours into `suv`, and return them numbered from 1."""
+    labels = np.zeros(body.grid.shape, np.uint16)
+    invadable = ~np.isin(np.arange(len(T)), _NEVER_INVADED)
+    for number, tumour in enumerate(tumours, 1):
+        if drawn := footprint(tumour, body.grid):
+            box, fill, uptake = drawn
+            fill = fill * invadable[body.values[box]]
+            suv[box] += fill * (uptake - suv[box])
+            labels[box][fill >= min(0.5, max(float(fill.max()), 0.15))] = number
+    return labels
+
+
+def random_tumours(
+    body: LabelMap, suv: np.ndarray, count: int, rng: np.random.Generator, patterns: Sequence[Image] = ()
+) -> list[Tumour]:
+    """About `count` lesions in likely places, some clustered and some against an organ, all hotter than their site."""
+    sample = rng.integers(body.values.size, size=min(body.values.size, 60_000))
+    sampled = body.values.ravel()[sample]
+    present = np.bincount(sampled, minlength=len(T)) > 0
+    odds = np.array([_SITES.get(tissue, 1.5 * (tissue in _NEIGHBOURS)) for tissue in T]) * present
+    tumours: list[Tumour] = []
+    avidity = log_uniform(rng, 3.5, 20)
+    while len(tumours) < count and odds.any():
+        site = rng.choice(len(T), p=odds / odds.sum())
+        voxel = rng.choice(sample[sampled == site])
+        centre = body.grid.positions_mm(voxel)
+        bulky = site in _NEIGHBOURS or rng.random() < 0.13
+        diameter = log_uniform(rng, 35, 125) if bulky else log_uniform(rng, 8, 36)
+        host = float(suv.ravel()[voxel])
+        if site in _NEIGHBOURS:
+            direction = rng.normal(size=3)
+            centre, host = centre + direction / np.linalg.norm(direction) * (0.4 * diameter + 12), 1.5
+        elif site in (T.TONSIL, T.MOUTH, T.SALIVARY, T.STOMACH):
+            diameter = max(diameter, 20)
+        least = (1.4 * host + 1.3) * max(1, 14 / diameter)
+        for _ in range(rng.integers(2, 6) if site == T.NODES and rng.random() < 0.35 else 1):
+            real = bool(patterns) and diameter > 28 and rng.random() < 0.5
+            tumours.append(
+                Tumour(
+                    centre,
+                    diameter,
+                    max(avidity * rng.lognormal(0, 0.35), least) * (1.3 if real else 1),
+                    seed=int(rng.integers(2**31)),
+                    patchiness=rng.uniform(0.03, 0.35 if bulky else 0.15),
+                    necrotic=bulky and rng.random() < 0.35,
+                    pattern=patterns[rng.integers(len(patterns))] if real else None,
+                )
+            )
+            centre = centre + rng.normal(0, 1, 3) * (0.4, 0.4, 1) * (0.6 * diameter + 10)
+            diameter = max(10, min(diameter, 50) * rng.uniform(0.6, 1.2))
+    return tumours

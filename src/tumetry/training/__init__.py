@@ -1,0 +1,1 @@
+"""Training networks. Needs the [train] extra."""

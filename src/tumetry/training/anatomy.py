@@ -1,0 +1,105 @@
+"""The built-in anatomy network and the simulated patches that it learns from."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+from torch import nn
+
+from tumetry.core.grid import Grid
+from tumetry.core.images import Image, LabelMap
+from tumetry.core.organs import Organ
+from tumetry.imaging.resample import resample_labels
+from tumetry.simulate.lesions import add_tumours, random_tumours
+from tumetry.simulate.uptake import log_uniform, normal_uptake, scanned
+
+SPACING_MM = 6.0
+PATCH = (80, 48, 64)
+_WIDTHS = (32, 64, 96, 128)
+
+
+def _convolution(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv3d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
+        nn.BatchNorm3d(outputs, momentum=0.02),
+        nn.ReLU(inplace=True),
+    )
+
+
+class AnatomyNet(nn.Module):
+    """A residual U-Net that works at half resolution and unfolds its scores to full resolution at the end."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        steps = list(pairwise(_WIDTHS))
+        self.down = nn.ModuleList([_convolution(1, _WIDTHS[0], 2, 4), *(_convolution(a, b, 2) for a, b in steps)])
+        self.encode = nn.ModuleList(_convolution(width, width) for width in _WIDTHS)
+        self.narrow = nn.ModuleList(_convolution(b, a, kernel=1) for a, b in steps)
+        self.decode = nn.ModuleList(_convolution(a, a) for a, _ in steps)
+        self.head = nn.ConvTranspose3d(_WIDTHS[0], len(Organ), 2, 2)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skips = []
+        for down, encode in zip(self.down, self.encode, strict=True):
+            x = down(x)
+            x = x + encode(x)
+            skips.append(x)
+        for narrow, decode, skip in zip(self.narrow[::-1], self.decode[::-1], skips[-2::-1], strict=True):
+            x = skip + nn.functional.interpolate(narrow(x), scale_factor=2.0)
+            x = x + decode(x)
+        return self.head(x)
+
+
+def draw_batch(bodies: Sequence[LabelMap], patterns: Sequence[Image], rng: np.random.Generator) -> list[np.ndarray]:
+    """Two freshly simulated patches: inputs, labels and loss weights."""
+    patches = [_draw_patch(bodies[rng.integers(len(bodies))], patterns, rng) for _ in range(2)]
+    suv, labels = np.stack([p[0] for p in patches]), np.stack([p[1] for p in patches])
+    return [np.log1p(suv)[:, None], labels, np.stack([_weights(patch, rng) for patch in suv])]
+
+
+def _draw_patch(body: LabelMap, patterns: Sequence[Image], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    grid = Grid.axial(PATCH, SPACING_MM)
+    size = rng.uniform(0.55, 0.85) if rng.random() < 0.08 else rng.uniform(0.88, 1.12)  # children too
+    turn = Rotation.from_rotvec(rng.normal(0, (0.06, 0.05, 0.09))).as_matrix()
+    affine = np.eye(4)
+    affine[:3, :3] = turn @ grid.affine[:3, :3] / (size * rng.uniform(0.93, 1.07, 3))
+    centre = np.array(body.grid.shape) * (rng.uniform(0.1, 0.92), 0.55, 0.5)
+    affine[:3, 3] = body.grid.to_patient(centre) + rng.normal(0, (50, 25, 0)) - affine[:3, :3] @ np.divide(PATCH, 2)
+    view = LabelMap(resample_labels(body.values, body.grid, Grid(PATCH, affine)), grid, body.names, "automatic")
+
+    suv, labels = normal_uptake(view, rng)
+    count = (0, rng.integers(1, 4), rng.integers(2, 9), rng.integers(8, 30))[rng.choice(4, p=(0.12, 0.3, 0.4, 0.18))]
+    labels[add_tumours(suv, view, random_tumours(view, suv, count, rng, patterns)) > 0] = Organ.LESION
+    # Real structures are not centred on voxels.
+    for axis, shift in enumerate(rng.uniform(-0.35, 0.35, 3)):
+        suv = suv + np.float32(abs(shift)) * (np.roll(suv, 1 if shift > 0 else -1, axis) - suv) * _not_wrapped(axis)
+    suv = scanned(Image(suv, grid, "SUV"), rng, rng.uniform(5, 11), log_uniform(rng, 0.04, 0.36)).values
+    suv = (suv / 2) ** np.float32(rng.uniform(0.9, 1.1)) * np.float32(2 * rng.lognormal(0, 0.24))
+
+    seen = np.zeros(PATCH, bool)
+    seen[_field_of_view(rng)] = True
+    return suv * seen, labels * seen
+
+
+def _not_wrapped(axis: int) -> np.ndarray:
+    inner = np.ones(PATCH[axis], np.float32)
+    inner[[0, -1]] = 0
+    return inner.reshape([-1 if a == axis else 1 for a in range(3)])
+
+
+def _field_of_view(rng: np.random.Generator) -> tuple[slice, ...]:
+    """Usually everything; sometimes a few beds, or a crop round one region."""
+    kind = rng.random()
+    kept = [int(n * rng.uniform(0.35, 1)) if kind < (0.25 if axis == 0 else 0.05) else n for axis, n in enumerate(PATCH)]
+    return tuple(slice((n - k) // 2, (n - k) // 2 + k) for n, k in zip(PATCH, kept, strict=True))
+
+
+def _weights(suv: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Detection asks about peaks, so peaks count most. Weights depend on the input alone, which keeps scores calibrated."""
+    prominent = suv > 1.35 * ndimage.uniform_filter(suv, 5) + 0.45
+    peaks = prominent & (suv >= ndimage.maximum_filter(suv, 3))
+    sampled = rng.random(suv.shape, np.float32) < np.clip(suv * 0.1, 0.01, 0.35)
+    return (sampled + 1.5 * prominent + 14 * peaks).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Whole jobs: they read, call the science and write."""

@@ -1,0 +1,65 @@
+"""Training the built-in anatomy model from scratch."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tumetry.core.errors import InputError
+from tumetry.core.organs import Organ
+from tumetry.nets.model import ModelSpec
+from tumetry.simulate.body import build_body
+from tumetry.simulate.organ_maps import geometric_organs, is_complete
+from tumetry.workflows.anatomy_data import organ_map_files, read_organ_map, real_tumours
+from tumetry.workflows.progress import Progress, silent
+
+
+def train_anatomy(
+    data: str | Path, out: str | Path, minutes: float = 75, seed: int = 0, progress: Progress = silent
+) -> Path:
+    """Simulate bodies round the organ maps in `data`, train on them, and write a model folder.
+
+    Run it again with the same `out` to resume from the last checkpoint.
+    """
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages halve torch's time on a CPU
+    try:
+        import torch
+
+        from tumetry.training import anatomy, export, loop, losses
+    except ImportError as error:
+        raise InputError("training needs PyTorch.", 'In the tumetry folder, run: pip install ".[train]"') from error
+
+    data, out, rng = Path(data), Path(out), np.random.default_rng(seed)
+    files = organ_map_files(data, held_out=False)
+    bodies = []
+    for done, file in enumerate(files, 1):
+        # A few geometric bodies, so that the demo's patients are not strangers to the network.
+        for organs in (read_organ_map(file), *([geometric_organs(rng)] if done % 40 == 1 else [])):
+            if is_complete(organs):
+                legs_mm = 900 if rng.random() < 0.12 else rng.uniform(120, 320)
+                bodies.append(build_body(organs, rng, legs_mm=legs_mm, prone=rng.random() < 0.07))
+        progress("Building bodies", done, len(files))
+
+    torch.manual_seed(seed)
+    network = anatomy.AnatomyNet()
+    out.mkdir(parents=True, exist_ok=True)
+    history = loop.train(
+        network,
+        partial(anatomy.draw_batch, bodies, real_tumours(data, held_out=False)),
+        losses.weighted_dice_cross_entropy,
+        loop.Schedule(minutes, seed=seed),
+        out / "checkpoint.pt",
+        lambda step, done, loss: progress("Training", done, 1),
+    )
+    spec = ModelSpec(
+        name="anatomy",
+        input="log1p_suv",
+        spacing_mm=(anatomy.SPACING_MM,) * 3,
+        patch=anatomy.PATCH,
+        labels=tuple(organ.label for organ in Organ),
+    )
+    export.export_model(network, spec, out)
+    np.savetxt(out / "losses.csv", history, "%.4f", header="loss", comments="")
+    (out / "checkpoint.pt").unlink()
+    return out
