@@ -1,1 +1,52 @@
-"""tumetry."""
+"""Tumour measurements and treatment response from cancer scans. Research software, not a medical device."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tumetry.core.errors import InputError
+from tumetry.core.version import __version__
+
+if TYPE_CHECKING:
+    from tumetry.workflows.analyze import analyze, compare, measure, read_study, segment, write_report
+    from tumetry.workflows.demo import demo
+    from tumetry.workflows.evaluate import evaluate_agreement, evaluate_masks
+    from tumetry.workflows.inspect import inspect
+    from tumetry.workflows.results import open_results
+    from tumetry.workflows.run import run
+    from tumetry.workflows.train_anatomy import train_anatomy
+
+__all__ = [
+    "InputError",
+    "__version__",
+    "analyze",
+    "compare",
+    "demo",
+    "evaluate_agreement",
+    "evaluate_masks",
+    "inspect",
+    "measure",
+    "open_results",
+    "read_study",
+    "run",
+    "segment",
+    "train_anatomy",
+    "write_report",
+]
+
+# Each function is imported on first use, so that `import tumetry` and `--help` are instant.
+_WORKFLOWS = {
+    **dict.fromkeys(("analyze", "compare", "measure", "read_study", "segment", "write_report"), "analyze"),
+    **dict.fromkeys(("evaluate_agreement", "evaluate_masks"), "evaluate"),
+    **{name: name for name in ("demo", "inspect", "run", "train_anatomy")},
+    "open_results": "results",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _WORKFLOWS:
+        raise AttributeError(f"module 'tumetry' has no attribute {name!r}")
+    return getattr(import_module(f"tumetry.workflows.{_WORKFLOWS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

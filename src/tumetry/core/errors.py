@@ -1,5 +1,8 @@
 """The one error that users are meant to see."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(Exception):
     """The input cannot be used. Says why, what to do, and in which file.
@@ -14,3 +17,12 @@ class InputError(Exception):
     def __str__(self) -> str:
         where = "" if self.path is None else f"{self.path}: "
         return f"{where}{self.cause} {self.remedy}".strip()
+
+
+@contextmanager
+def blaming(path: object) -> Iterator[None]:
+    """Name the file in any error that comes from code which sees only values."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.cause, error.remedy, error.path or path) from error

@@ -79,6 +79,12 @@ class Grid:
     def same_voxels(self, other: Grid) -> bool:
         return self.shape == other.shape and np.allclose(self.corners_mm(), other.corners_mm(), atol=0.02, rtol=0)
 
+    def overlaps(self, other: Grid) -> bool:
+        """Whether about a third of either field of view lies in the other."""
+        lattice = (np.array(list(np.ndindex(10, 10, 10))) + 0.5) / 10
+        pairs = ((self, other), (other, self))
+        return any(b.contains(a.to_patient(lattice * a.shape - 0.5)).mean() >= 0.3 for a, b in pairs)
+
     def crop(self, box: Box) -> Grid:
         affine = self.affine.copy()
         affine[:3, 3] = self.to_patient([side.start for side in box])

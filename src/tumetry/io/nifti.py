@@ -1,27 +1,51 @@
 """NIfTI files."""
 
-import gzip
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-from isal import igzip
+from isal import igzip, isal_zlib
 
 from tumetry.core.errors import InputError
 from tumetry.core.grid import Grid, check_size
 
+SUV_DESCRIPTION = "unit=SUVbw"
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _REVERSED_AXES = [2, 1, 0, 3]  # NIfTI runs its first axis fastest, and our arrays their last
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 
 
-def read_nifti(path: Path) -> tuple[np.ndarray, Grid, str]:
-    """Values in stored order with any frames on a leading axis, their grid, and the description field."""
+def is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith((".nii", ".nii.gz"))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[nib.Nifti1Image]:
     try:
-        image = nib.load(path, mmap=False)
-        if not isinstance(image, nib.Nifti1Image):
-            raise InputError("it is not a single-file NIfTI image.", "Save it as .nii or .nii.gz.", path)
+        with (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            second_version = nib.Nifti2Header.may_contain_header(file.read(540))
+            file.seek(0)
+            holder = nib.FileHolder(fileobj=file)
+            kind = nib.Nifti2Image if second_version else nib.Nifti1Image
+            yield kind.from_file_map({"header": holder, "image": holder}, mmap=False)
+    except (
+        *(OSError, EOFError, ValueError, KeyError, OverflowError, isal_zlib.error),
+        *(nib.spatialimages.HeaderDataError, nib.wrapstruct.WrapStructError),
+    ) as error:
+        raise InputError("the NIfTI file is damaged or cut short.", "Copy or export it again.", path) from error
+
+
+def describes_suv(path: Path) -> bool:
+    """Whether the file's description is the one that we write."""
+    with _opened(path) as image:
+        return image.header["descrip"].item() == SUV_DESCRIPTION.encode()
+
+
+def read_nifti(path: Path) -> tuple[np.ndarray, Grid]:
+    """Values in stored order, with any frames on a leading axis, and their grid."""
+    with _opened(path) as image:
         header = image.header
         check_size(image.shape)
         if not (header["sform_code"] or header["qform_code"]):
@@ -33,15 +57,9 @@ def read_nifti(path: Path) -> tuple[np.ndarray, Grid, str]:
         values = np.asarray(image.dataobj).T
         affine = (_RAS_TO_LPS @ image.affine)[:, _REVERSED_AXES]
         affine[:3] *= _MM_PER_UNIT.get(header.get_xyzt_units()[0], 1.0)
-    except (
-        *(OSError, EOFError, ValueError, KeyError, OverflowError, zlib.error, gzip.BadGzipFile),
-        *(nib.filebasedimages.ImageFileError, nib.spatialimages.HeaderDataError),
-    ) as error:
-        raise InputError("the NIfTI file is damaged or cut short.", "Copy or export it again.", path) from error
     shape = (1, 1, *values.shape)[-3:]
-    frames = values.reshape(-1, *shape)
-    description = header["descrip"].item().decode("latin-1")
-    return frames[0] if len(frames) == 1 else frames, Grid(shape, affine), description
+    frames = values.reshape(-1, *shape).astype(values.dtype.newbyteorder("="), copy=False)
+    return frames[0] if len(frames) == 1 else frames, Grid(shape, affine)
 
 
 def write_nifti(path: Path, values: np.ndarray, grid: Grid, description: str = "") -> None:

@@ -100,6 +100,9 @@ def _limbs(canvas: Canvas, marks: Landmarks, fat_mm: float, rng: np.random.Gener
                 ends = [path[joint] + shift + t * (path[joint + 1] - path[joint]) for t in (0, 0.45, 0.9)]
                 canvas.tube(T.LIMB_MUSCLE, ends, (5, rng.uniform(8, 18), 5), (T.MUSCLE,))
         canvas.tube(T.BONE, [hip, leg[1]], (18, 9), (T.MUSCLE,))
+        for joint_mm in (shoulder, np.add(hip, (-15, 15, side * 55)), np.add(hip, (0, -22, 0)), knee):
+            ends = joint_mm + rng.normal(0, 13, (3, 3))
+            canvas.tube(T.JOINT, ends, rng.uniform(4, 10), (T.MUSCLE, T.FAT))
         if side == injected:
             site = (elbow if rng.random() < 0.7 else hand) + np.array([0, -24 * build, 0])
             trail = site + rng.choice([0.03, 0.1, 0.5]) * (shoulder - site)

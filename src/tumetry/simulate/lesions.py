@@ -51,7 +51,9 @@ def cut_out(suv: Image, mask: np.ndarray) -> Image:
 def footprint(tumour: Tumour, grid: Grid) -> tuple[Box, np.ndarray, np.ndarray] | None:
     """The box that a tumour occupies, the share of each voxel that it fills, and its SUV. None if out of view."""
     rng = np.random.default_rng(tumour.seed)
-    reach = (tumour.diameter_mm * (0.9 if tumour.pattern is None else 1.3) + 4) / grid.spacing_mm
+    stretch = np.exp(np.clip(rng.normal(0, rng.choice([0.16, 0.16, 0.4]), 3), -0.55, 0.55))
+    radii_mm = tumour.diameter_mm / 2 * stretch / stretch.prod() ** (1 / 3)
+    reach = (1.45 * radii_mm + 4 if tumour.pattern is None else 1.3 * tumour.diameter_mm) / grid.spacing_mm
     centre = grid.to_index(tumour.centre_mm)
     box = box_around(centre - reach, centre + reach, grid.shape)
     if any(side.stop <= side.start for side in box):
@@ -67,8 +69,7 @@ def footprint(tumour: Tumour, grid: Grid) -> tuple[Box, np.ndarray, np.ndarray] 
         uptake = resample(Image(pattern.values, placed, "1"), local).values / np.maximum(fill, 1e-3)
         return box, fill, uptake * tumour.suv
 
-    stretch = np.exp(np.clip(rng.normal(0, 0.18, 3), -0.3, 0.3))
-    scale = grid.spacing_mm / (tumour.diameter_mm / 2 * stretch / stretch.prod() ** (1 / 3))
+    scale = grid.spacing_mm / radii_mm
     radius = np.sqrt(sum(((axis - c) * s) ** 2 for axis, c, s in zip(np.ogrid[box], centre, scale, strict=True)))
     radius = radius * np.exp(0.1 * random_field(local, tumour.diameter_mm / 2, rng))
     fill = np.clip((1 - radius) / scale.mean() + 0.5, 0, 1)
@@ -113,7 +114,7 @@ def random_tumours(
             centre, host = centre + direction / np.linalg.norm(direction) * (0.4 * diameter + 12), 1.5
         elif site in (T.TONSIL, T.MOUTH, T.SALIVARY, T.STOMACH):
             diameter = max(diameter, 20)
-        least = (1.4 * host + 1.3) * max(1, 14 / diameter)
+        least = (1.3 * host + 1.7) * max(1, 14 / diameter)
         for _ in range(rng.integers(2, 6) if site == T.NODES and rng.random() < 0.35 else 1):
             real = bool(patterns) and diameter > 28 and rng.random() < 0.5
             tumours.append(

@@ -34,6 +34,10 @@ class Tissue(IntEnum):
     URETHRA = auto()
     PROSTATE = auto()
     TESTIS = auto()
+    PERINEUM = auto()
+    UTERUS = auto()
+    THYMUS = auto()
+    JOINT = auto()
     STOMACH = auto()
     GAS = auto()
     OESOPHAGUS = auto()
@@ -86,8 +90,8 @@ UPTAKE = {
     T.LUNG: Uptake(G.LUNG, (0.25, 0.85), mottle=0.2),
     T.LIVER: Uptake(G.LIVER, (1.6, 3.1), mottle=0.05),
     T.SPLEEN: Uptake(G.SPLEEN, (1.3, 2.5), 0.12, (2.8, 8), mottle=0.05),
-    T.VESSEL: Uptake(G.OTHER, (1.1, 2.2)),
-    T.AORTA: Uptake(G.AORTA, (1.1, 2.2), mottle=0.07),
+    T.VESSEL: Uptake(G.OTHER, (1.1, 2.2), mottle=0.22),
+    T.AORTA: Uptake(G.AORTA, (1.1, 2.2), mottle=0.12),
     T.HEART_BLOOD: Uptake(G.HEART, (1.1, 2.2), mottle=0.08),
     T.MYOCARDIUM: Uptake(G.HEART, (1.0, 2.4), 0.6, (2.5, 20), (0.3, 2.2), 0.16),
     T.HEART_BASE: Uptake(G.HEART, (1.0, 2.4), 0.15, (3, 9), (0.3, 1.2)),
@@ -101,7 +105,11 @@ UPTAKE = {
     T.BLADDER: Uptake(G.BLADDER, (2.5, 10), 0.75, (10, 90), mottle=0.1),
     T.URETHRA: Uptake(G.BLADDER, (1, 2), 0.2, (4, 25)),
     T.PROSTATE: Uptake(G.OTHER, (1.1, 2.4)),
-    T.TESTIS: Uptake(G.TESTIS, (1.4, 4.2)),
+    T.TESTIS: Uptake(G.GENITAL, (1.4, 4.5), mottle=0.15),
+    T.PERINEUM: Uptake(G.GENITAL, (0.8, 2.7), mottle=0.2),
+    T.UTERUS: Uptake(G.GENITAL, (1.1, 2.4), 0.12, (2.8, 6.5), mottle=0.2),
+    T.THYMUS: Uptake(G.OTHER, (0.6, 1.3), 0.1, (1.8, 3.2)),
+    T.JOINT: Uptake(G.MUSCLE, (0.6, 1.3), 0.35, (1.8, 4.5), (0.4, 1.2), 0.25),
     T.STOMACH: Uptake(G.BOWEL, (0.9, 2.6), 0.25, (2.8, 6), (0.4, 1.5), 0.25),
     T.GAS: Uptake(G.BOWEL, (0.05, 1.0)),
     T.OESOPHAGUS: Uptake(G.BOWEL, (1.0, 2.0), 0.2, (2.4, 5), (0.4, 1.5), 0.2),
@@ -118,13 +126,13 @@ UPTAKE = {
     T.TONSIL: Uptake(G.HEAD_NECK_GLAND, (1.8, 4), 0.45, (4, 11)),
     T.MOUTH: Uptake(G.HEAD_NECK_GLAND, (1.3, 3), 0.4, (3, 11), (0.5, 2), 0.25),
     T.NOSE: Uptake(G.HEAD_NECK_GLAND, (1.0, 2.4), 0.25, (2.4, 4.5), mottle=0.25),
-    T.LARYNX: Uptake(G.HEAD_NECK_GLAND, (1.2, 2.8), 0.45, (3, 14), mottle=0.2),
+    T.LARYNX: Uptake(G.HEAD_NECK_GLAND, (1.2, 2.8), 0.5, (3, 17), mottle=0.25),
     T.THYROID: Uptake(G.HEAD_NECK_GLAND, (1.0, 2.0), 0.1, (2.5, 8)),
     T.BROWN_FAT: Uptake(G.BROWN_FAT, (0.4, 0.9), 0.1, (2.5, 14), (0.7, 2), 0.35),
     T.NECK_MUSCLE: Uptake(G.MUSCLE, (0.6, 1.3), 0.22, (2, 7), (0.6, 2), 0.2),
     T.LIMB_MUSCLE: Uptake(G.MUSCLE, (0.5, 1.3), 0.3, (1.8, 5.5), (0.6, 2), 0.22),
-    T.SPINE: Uptake(G.BONE, (1.0, 2.9), 0.12, (2.9, 7), mottle=0.14),
-    T.BONE: Uptake(G.BONE, (0.6, 1.6), mottle=0.2),
+    T.SPINE: Uptake(G.BONE, (1.0, 2.9), 0.12, (2.9, 7), mottle=0.19),
+    T.BONE: Uptake(G.BONE, (0.6, 1.6), mottle=0.25),
     T.INJECTION: Uptake(G.SKIN_CONTAMINATION, (0.5, 1), 0.5, (4, 100), mottle=0.3),
     T.SKIN_URINE: Uptake(G.SKIN_CONTAMINATION, (0.3, 0.6), 0.15, (4, 40), mottle=0.3),
 }
@@ -132,5 +140,5 @@ UPTAKE = {
 # Visible only where they take up tracer, so that is the only place where they are labelled.
 SEEN_WHEN_ACTIVE = (
     *(T.URETER_LEFT, T.URETER_RIGHT, T.URETHRA, T.BROWN_FAT),
-    *(T.NECK_MUSCLE, T.LIMB_MUSCLE, T.INJECTION, T.SKIN_URINE),
+    *(T.NECK_MUSCLE, T.LIMB_MUSCLE, T.JOINT, T.INJECTION, T.SKIN_URINE),
 )

@@ -12,6 +12,8 @@ from tumetry.imaging.resample import resample
 from tumetry.simulate.tissues import SEEN_WHEN_ACTIVE, UPTAKE
 from tumetry.simulate.tissues import Tissue as T
 
+_PLAIN = (T.LUNG, T.LIVER, T.SPLEEN, T.FAT, T.AORTA, T.HEART_BLOOD, T.GAS, T.BREAST)
+
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
@@ -44,10 +46,23 @@ def normal_uptake(body: LabelMap, rng: np.random.Generator) -> tuple[np.ndarray,
     raised = gate * (active - usual)[tissues]
     texture = 0.75 * random_field(body.grid, 13, rng) + 0.6 * random_field(body.grid, 45, rng)
     suv = (usual[tissues] + raised) * np.exp(texture * mottle[tissues])
+    suv += (
+        _clutter(body.grid, rng)
+        * np.where(np.isin(np.arange(len(T)), _PLAIN), np.float32(0.15), np.float32(1))[tissues]
+        * (tissues > 0)
+    )
 
     organs = np.array([UPTAKE[tissue].organ for tissue in T], np.uint8)[tissues]
     organs[np.isin(np.arange(len(T)), SEEN_WHEN_ACTIVE)[tissues] & (raised < 0.8)] = 0
     return suv, organs
+
+
+def _clutter(grid: Grid, rng: np.random.Generator) -> np.ndarray:
+    """Faint blobs and strands. Real bodies are full of them, and they are not disease."""
+    first, second = random_field(grid, 42, rng), random_field(grid, 42, rng)
+    strands = np.exp(-(first**2 + second**2) * np.float32(rng.uniform(15, 45)))
+    blobs = np.clip(random_field(grid, rng.uniform(12, 24), rng) - 1.6, 0, 1.2)
+    return strands * np.float32(rng.uniform(0, 1.2)) + blobs * np.float32(rng.uniform(0.1, 1.4))
 
 
 def scanned(suv: Image, rng: np.random.Generator, fwhm_mm: float, noise: float) -> Image:
@@ -56,6 +71,7 @@ def scanned(suv: Image, rng: np.random.Generator, fwhm_mm: float, noise: float) 
     grain = rng.standard_normal(blurred.shape, np.float32)
     grain = ndimage.gaussian_filter(grain, rng.uniform(1.5, 3.5, 3) / suv.grid.spacing_mm, truncate=2.0)
     ends = np.minimum(np.arange(len(grain)), np.arange(len(grain))[::-1]) * suv.grid.spacing_mm[0]
-    level = noise / grain.std() * (1 + rng.uniform(0, 1.2) * np.exp(-ends / 12))  # end planes see fewer counts
-    values = blurred + grain * np.sqrt(blurred) * level.astype(np.float32)[:, None, None]
-    return Image(np.maximum(values, 0), suv.grid, "SUV")
+    level = noise * (1 + rng.uniform(0, 2.2) * np.exp(-ends / 9))  # end planes see fewer counts
+    # Iterative reconstruction keeps values positive, which skews the noise towards hot specks.
+    spread = np.minimum(level.astype(np.float32)[:, None, None] / np.sqrt(np.maximum(blurred, 0.25)), 0.9)
+    return Image(blurred * np.exp(grain / grain.std() * spread - spread**2 / 2), suv.grid, "SUV")

@@ -51,7 +51,10 @@ def _heart(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None:
     apex = heart[heart @ axis > np.percentile(heart @ axis, 98)].mean(axis=0)
     length, radius, wall = rng.uniform(48, 62), rng.uniform(29, 41), rng.uniform(9, 16)
     centre = apex - axis * (length - 8) + (0, 6, 3)
-    for tissue, middle, thickness in ((T.RIGHT_HEART, centre + np.array([-3, -14, -30]), 6), (T.MYOCARDIUM, centre, wall)):
+    for tissue, middle, thickness in (
+        (T.RIGHT_HEART, centre + np.array([-3, -14, -30]), 6),
+        (T.MYOCARDIUM, centre, wall),
+    ):
         box, (z, y, x) = canvas.window(middle - length, middle + length)
         z, y, x = z - middle[0], y - middle[1], x - middle[2]
         along = z * axis[0] + y * axis[1] + x * axis[2]
@@ -71,16 +74,34 @@ def _vessels(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None
     arch = marks.spine(apex - 58, -35, 14)
     rising = [np.add(heart, (25, 0, -25)), np.array([apex - 80, heart[1] + 8, heart[2] - 30]), arch]
     canvas.tube(T.VESSEL, rising, radius + 2, SOFT)
-    falling = [arch, marks.spine(apex - 80, -10, 27), marks.spine(apex - 150, -16, 25), marks.spine(apex - 230, -29, 12)]
+    falling = [
+        arch,
+        marks.spine(apex - 80, -10, 27),
+        marks.spine(apex - 150, -16, 25),
+        marks.spine(apex - 230, -29, 12),
+    ]
     canvas.tube(T.AORTA, falling, radius, (*SOFT, T.LUNG, T.BONE))
     canvas.tube(T.VESSEL, [falling[-1], marks.spine(fork, -30, 5)], radius - 3, SOFT)
     canvas.tube(T.VESSEL, [marks.spine(apex - 240, -30, -25), marks.spine(fork, -25, -16)], 10, SOFT)
     for side in SIDES:
         iliac = [marks.spine(fork, -28), np.add(bladder, (55, 20, side * 48)), np.add(bladder, (-30, -5, side * 66))]
         canvas.tube(T.VESSEL, iliac, 7.5, SOFT)
-        canvas.tube(T.VESSEL, [arch, marks.spine(apex, -22, side * 24), marks.spine(apex + 110, -12, side * 32)], 6, SOFT)
-        hilum = [marks.spine(apex - 100, -48), marks.spine(apex - 112, -32, side * 48), marks.spine(apex - 145, -15, side * 68)]
+        canvas.tube(
+            T.VESSEL, [arch, marks.spine(apex, -22, side * 24), marks.spine(apex + 110, -12, side * 32)], 6, SOFT
+        )
+        hilum = [
+            marks.spine(apex - 100, -48),
+            marks.spine(apex - 112, -32, side * 48),
+            marks.spine(apex - 145, -15, side * 68),
+        ]
         canvas.tube(T.MEDIASTINUM, hilum, (13, 11, 4), (T.LUNG,))
+        arm = [
+            marks.spine(apex - 45, -52),
+            marks.spine(apex - 8, -35, side * 45),
+            marks.spine(apex - 25, -22, side * 140),
+        ]
+        canvas.tube(T.VESSEL, arm, rng.uniform(5, 8), SOFT)
+    canvas.ellipsoid(T.THYMUS, (apex - 75, heart[1] - 22, heart[2] - 15), (28, 13, 24), SOFT)
     gullet = [marks.spine(apex + 25, -17), marks.spine(apex - 120, -27), marks.spine(heart[0] - 55, -48, 14)]
     canvas.tube(T.OESOPHAGUS, gullet, rng.uniform(5, 8), SOFT)
 
@@ -100,9 +121,14 @@ def _bowel(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None:
     transverse = [hepatic, marks.spine(top - 25, -100, -45), marks.spine(top - rng.uniform(10, 90), -108), splenic]
     descending = [splenic, marks.spine(top - 50, -12, flank + 8), np.add(bladder, (85, -15, flank - 10))]
     sigmoid = [np.add(bladder, step) for step in ((rng.uniform(40, 80), 0, 0), (45, 55, 0), (-10, 60, 0), (-45, 55, 0))]
-    canvas.tube(T.RIGHT_COLON, wander([caecum, marks.spine(top - 60, -25, -flank), hepatic], 6), rng.uniform(11, 21), over)
+    canvas.tube(
+        T.RIGHT_COLON, wander([caecum, marks.spine(top - 60, -25, -flank), hepatic], 6), rng.uniform(11, 21), over
+    )
     canvas.tube(T.LEFT_COLON, wander([*transverse, *descending[1:], *sigmoid], 7), rng.uniform(7, 14), over)
-    for tissue, low, high, loops in ((T.SMALL_BOWEL, bladder[0] + 110, top + 15, 5), (T.ILEUM, bladder[0] + 25, bladder[0] + 130, 4)):
+    for tissue, low, high, loops in (
+        (T.SMALL_BOWEL, bladder[0] + 110, top + 15, 5),
+        (T.ILEUM, bladder[0] + 25, bladder[0] + 130, 4),
+    ):
         for _ in range(loops):
             start = marks.spine(rng.uniform(low, high), rng.uniform(-105, -45), rng.uniform(-0.8, 1) * flank)
             if tissue == T.ILEUM:
@@ -150,13 +176,18 @@ def _perineum(canvas: Canvas, marks: Landmarks, rng: np.random.Generator, female
     canvas.tube(T.URETHRA, [floor, np.add(floor, (-rng.uniform(12, 40), 6, 0))], (6, 4), (*SOFT, T.PROSTATE))
     canvas.tube(T.ANUS, [np.add(floor, (-30, 52, 0)), np.add(floor, (-55, 62, 0))], rng.uniform(7, 12), SOFT)
     if female:
-        canvas.ellipsoid(T.PROSTATE, np.add(floor, (50, 38, 0)), rng.uniform(16, 30, 3), SOFT)  # the uterus
+        canvas.ellipsoid(T.UTERUS, floor + rng.normal((50, 38, 0), 8), rng.uniform(12, 28, 3), SOFT)
+        canvas.tube(T.PERINEUM, [np.add(floor, (5, 30, 0)), np.add(floor, (-55, 5, 0))], 10, SOFT)
     else:
-        scrotum = np.add(floor, (-rng.uniform(70, 115), -rng.uniform(35, 75), 0))
-        canvas.tube(T.MEDIASTINUM, [np.add(floor, (-45, 15, 0)), np.add(scrotum, (35, -15, 0))], 13, (T.AIR, T.SKIN, *SOFT))
-        canvas.ellipsoid(T.FAT, scrotum, (34, 28, 36), (T.AIR,))
+        # Closed thighs push the scrotum up in front of them.
+        angle, size = rng.uniform(0.3, 1.45), rng.uniform(0.8, 1.35)
+        scrotum = floor + rng.uniform(85, 125) * np.array([-np.cos(angle), -np.sin(angle), rng.normal(0, 0.06)])
+        root = [np.add(floor, (-50, 25, 0)), np.add(floor, (-38, -30, 0)), np.add(scrotum, (20, -15, 0))]
+        canvas.tube(T.PERINEUM, root, rng.uniform(10, 17), (T.AIR, T.SKIN, *SOFT))
+        canvas.ellipsoid(T.PERINEUM, scrotum, np.array([31, 25, 32]) * size, (T.AIR, T.SKIN, T.FAT))
         for side in SIDES:
-            canvas.ellipsoid(T.TESTIS, np.add(scrotum, (rng.normal(0, 5), 0, side * 15)), np.array([21, 14, 13]) * rng.uniform(0.8, 1.2))
+            centre = scrotum + rng.normal((0, 0, side * 14), (6, 4, 2))
+            canvas.ellipsoid(T.TESTIS, centre, np.array([21, 15, 13]) * size)
     for _ in range(rng.integers(1, 3)):
         spot = floor + rng.normal((-85, -25, 0), (14, 28, 12))
         canvas.ellipsoid(T.SKIN_URINE, spot, rng.uniform(4, 13, 3), (T.AIR, T.SKIN, T.FAT))
@@ -170,15 +201,20 @@ def _head_and_neck(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -
     def face(up: float, front: float, left: float) -> np.ndarray:
         return marks.spine(base, -front, left) + np.array([up + nod * front, 0, 0]) + rng.normal(0, 1.5, 3)
 
-    voice = max(base - rng.uniform(80, 105), apex + 18)
+    voice, throat = max(base - rng.uniform(75, 120), apex + 12), rng.uniform(0.8, 1.7)
     for side in SIDES:
         canvas.tube(T.EYE_MUSCLE, [face(42, 52, side * 20), face(42, 76, side * 32)], 6, over)
         canvas.ellipsoid(T.TONSIL, face(-30, 27, side * 16), np.array([14, 8, 7]) * size, over)
         canvas.tube(T.MOUTH, [face(-55, 78, side * 6), face(-55, 55, side * 17)], 6 * size, over)
-        canvas.tube(T.LARYNX, [marks.spine(voice, -23, side * 7), marks.spine(voice, -40, side * 3)], 5 * size, over)
+        canvas.tube(
+            T.LARYNX,
+            [marks.spine(voice, -23, side * 7), marks.spine(voice + rng.uniform(-4, 14), -42, side * 3)],
+            5 * throat,
+            over,
+        )
         canvas.ellipsoid(T.THYROID, marks.spine(voice - 30, -27, side * 18), np.array([19, 9, 8]) * size, over)
         if rng.random() < 0.5:
-            canvas.ellipsoid(T.LARYNX, marks.spine(voice - 8, -19, side * 7), np.array([13, 6, 7]) * size, over)
+            canvas.ellipsoid(T.LARYNX, marks.spine(voice - 8, -19, side * 7), np.array([13, 6, 7]) * throat, over)
     canvas.ellipsoid(T.TONSIL, face(-52, 32, 0), np.array([9, 6, 13]) * size, over)
     canvas.ellipsoid(T.NOSE, face(5, 25, 0), np.array([9, 8, 13]) * size, over)
     canvas.tube(T.NOSE, [face(12, 50, 0), face(10, 98, 0)], 9 * size, over)
@@ -192,11 +228,23 @@ def _nodal_stations(canvas: Canvas, marks: Landmarks) -> None:
     flank = (marks.lung_high[2] - marks.lung_low[2]) / 2
     for side in SIDES:
         chains = [
-            [marks.spine(base - 35, -10, side * 42), marks.spine(apex + 20, -15, side * 38), marks.spine(apex, -22, side * 70)],
+            [
+                marks.spine(base - 35, -10, side * 42),
+                marks.spine(apex + 20, -15, side * 38),
+                marks.spine(apex, -22, side * 70),
+            ],
             [marks.spine(apex - 30, -25, side * (flank - 15)), marks.spine(apex - 90, -30, side * (flank + 14))],
-            [marks.spine(apex - 25, -35, side * 14), marks.spine(apex - 105, -38, side * 12), marks.spine(apex - 112, -32, side * 48)],
+            [
+                marks.spine(apex - 25, -35, side * 14),
+                marks.spine(apex - 105, -38, side * 12),
+                marks.spine(apex - 112, -32, side * 48),
+            ],
             [marks.spine(bladder[0] + 270, -30, side * 16), marks.spine(bladder[0] + 130, -28, side * 16)],
-            [np.add(bladder, (65, 22, side * 58)), np.add(bladder, (5, -5, side * 64)), np.add(bladder, (-60, -38, side * 72))],
+            [
+                np.add(bladder, (65, 22, side * 58)),
+                np.add(bladder, (5, -5, side * 64)),
+                np.add(bladder, (-60, -38, side * 72)),
+            ],
         ]
         for chain in chains:
             canvas.tube(T.NODES, chain, 12, SOFT)

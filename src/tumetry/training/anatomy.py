@@ -12,9 +12,8 @@ from torch import nn
 from tumetry.core.grid import Grid
 from tumetry.core.images import Image, LabelMap
 from tumetry.core.organs import Organ
-from tumetry.imaging.resample import resample_labels
 from tumetry.simulate.lesions import add_tumours, random_tumours
-from tumetry.simulate.uptake import log_uniform, normal_uptake, scanned
+from tumetry.simulate.uptake import log_uniform, normal_uptake, random_field, scanned
 
 SPACING_MM = 6.0
 PATCH = (80, 48, 64)
@@ -61,39 +60,44 @@ def draw_batch(bodies: Sequence[LabelMap], patterns: Sequence[Image], rng: np.ra
 
 
 def _draw_patch(body: LabelMap, patterns: Sequence[Image], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    grid = Grid.axial(PATCH, SPACING_MM)
-    size = rng.uniform(0.55, 0.85) if rng.random() < 0.08 else rng.uniform(0.88, 1.12)  # children too
-    turn = Rotation.from_rotvec(rng.normal(0, (0.06, 0.05, 0.09))).as_matrix()
-    affine = np.eye(4)
-    affine[:3, :3] = turn @ grid.affine[:3, :3] / (size * rng.uniform(0.93, 1.07, 3))
-    centre = np.array(body.grid.shape) * (rng.uniform(0.1, 0.92), 0.55, 0.5)
-    affine[:3, 3] = body.grid.to_patient(centre) + rng.normal(0, (50, 25, 0)) - affine[:3, :3] @ np.divide(PATCH, 2)
-    view = LabelMap(resample_labels(body.values, body.grid, Grid(PATCH, affine)), grid, body.names, "automatic")
-
+    view = _warped_view(body, rng)
     suv, labels = normal_uptake(view, rng)
-    count = (0, rng.integers(1, 4), rng.integers(2, 9), rng.integers(8, 30))[rng.choice(4, p=(0.12, 0.3, 0.4, 0.18))]
+    count = (0, rng.integers(1, 4), rng.integers(2, 9), rng.integers(8, 30))[rng.choice(4, p=(0.15, 0.35, 0.36, 0.14))]
     labels[add_tumours(suv, view, random_tumours(view, suv, count, rng, patterns)) > 0] = Organ.LESION
-    # Real structures are not centred on voxels.
-    for axis, shift in enumerate(rng.uniform(-0.35, 0.35, 3)):
-        suv = suv + np.float32(abs(shift)) * (np.roll(suv, 1 if shift > 0 else -1, axis) - suv) * _not_wrapped(axis)
-    suv = scanned(Image(suv, grid, "SUV"), rng, rng.uniform(5, 11), log_uniform(rng, 0.04, 0.36)).values
-    suv = (suv / 2) ** np.float32(rng.uniform(0.9, 1.1)) * np.float32(2 * rng.lognormal(0, 0.24))
+    for axis, shift in enumerate(rng.uniform(0, 0.3, 3)):  # real structures are not centred on voxels
+        lines = np.moveaxis(suv, axis, 0)[:: rng.choice([-1, 1])]
+        lines[1:] += np.float32(shift) * (lines[:-1] - lines[1:])
 
-    seen = np.zeros(PATCH, bool)
-    seen[_field_of_view(rng)] = True
-    return suv * seen, labels * seen
+    seen = _field_of_view(rng)
+    image = scanned(Image(suv, view.grid, "SUV").crop(seen), rng, rng.uniform(5, 11), log_uniform(rng, 0.04, 0.34))
+    inputs, targets = np.zeros_like(suv), np.zeros_like(labels)
+    inputs[seen] = (image.values / 2) ** np.float32(rng.uniform(0.9, 1.1)) * np.float32(2 * rng.lognormal(0, 0.22))
+    targets[seen] = labels[seen]
+    return inputs, targets
 
 
-def _not_wrapped(axis: int) -> np.ndarray:
-    inner = np.ones(PATCH[axis], np.float32)
-    inner[[0, -1]] = 0
-    return inner.reshape([-1 if a == axis else 1 for a in range(3)])
+def _warped_view(body: LabelMap, rng: np.random.Generator) -> LabelMap:
+    """A patch of the body, resized, turned and bent, so that no drawn shape stays regular."""
+    grid = Grid.axial(PATCH, SPACING_MM)
+    size = rng.uniform(0.55, 0.85) if rng.random() < 0.07 else rng.uniform(0.88, 1.12)  # children too
+    steps = Rotation.from_rotvec(rng.normal(0, (0.09, 0.05, 0.06))).as_matrix() / (size * rng.uniform(0.93, 1.07, 3))
+    steps = (steps * SPACING_MM / body.grid.spacing_mm[:, None]).astype(np.float32)
+    centre = np.array(body.grid.shape) * rng.normal((rng.uniform(0.1, 0.95), 0.55, 0.5), (0, 0.055, 0.085))
+    axes = np.ix_(*(np.arange(n, dtype=np.float32) - n / 2 for n in PATCH))
+    bend = np.float32(rng.uniform(1, 5) / body.grid.spacing_mm[0])
+    index = [
+        row[0] * axes[0] + row[1] * axes[1] + row[2] * axes[2] + np.float32(middle) + bend * random_field(grid, 48, rng)
+        for row, middle in zip(steps, centre, strict=True)
+    ]
+    voxels = np.ravel_multi_index(tuple(i.astype(np.intp) for i in index), body.grid.shape, mode="clip")
+    within = [(i >= 0) & (i < n) for i, n in zip(index, body.grid.shape, strict=True)]
+    return LabelMap(body.values.take(voxels) * (within[0] & within[1] & within[2]), grid, body.names, "automatic")
 
 
 def _field_of_view(rng: np.random.Generator) -> tuple[slice, ...]:
     """Usually everything; sometimes a few beds, or a crop round one region."""
     kind = rng.random()
-    kept = [int(n * rng.uniform(0.35, 1)) if kind < (0.25 if axis == 0 else 0.05) else n for axis, n in enumerate(PATCH)]
+    kept = [int(n * rng.uniform(0.35, 1)) if kind < (0.3 if axis == 0 else 0.05) else n for axis, n in enumerate(PATCH)]
     return tuple(slice((n - k) // 2, (n - k) // 2 + k) for n, k in zip(PATCH, kept, strict=True))
 
 

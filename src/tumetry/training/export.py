@@ -15,7 +15,9 @@ from tumetry.nets.model import ModelSpec
 def export_model(network: torch.nn.Module, spec: ModelSpec, folder: Path) -> None:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # the newer exporter needs onnxscript and gains nothing here
+        warnings.simplefilter(
+            "ignore", DeprecationWarning
+        )  # the newer exporter needs onnxscript and gains nothing here
         torch.onnx.export(network.eval(), (torch.zeros(1, 1, *spec.patch),), buffer, dynamo=False)  # type: ignore[arg-type]
     model = onnx.load_from_string(buffer.getvalue())
     _halve_weights(model.graph)

@@ -58,7 +58,9 @@ def train(
     started, saved_s = time.monotonic() - spent_s, spent_s
     while (done := spent_s / (60 * schedule.minutes)) < 1:
         for module in network.modules():
-            module.training = not (isinstance(module, nn.modules.batchnorm._BatchNorm) and done > schedule.freeze_norm_after)
+            module.training = not (
+                isinstance(module, nn.modules.batchnorm._BatchNorm) and done > schedule.freeze_norm_after
+            )
         batch = draw_batch(np.random.default_rng([schedule.seed, len(losses)]))
         inputs, *targets = (torch.from_numpy(array).to(device) for array in batch)
         with torch.autocast(device.type, torch.bfloat16, enabled=half):
@@ -95,7 +97,9 @@ def _optimisers(
     optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(rest, weight_decay=0.0)]
     if kernels:
         matrices = [matrix for _, matrix in kernels]
-        optimisers.append(torch.optim.Muon(matrices, weight_decay=schedule.weight_decay, adjust_lr_fn="match_rms_adamw"))
+        optimisers.append(
+            torch.optim.Muon(matrices, weight_decay=schedule.weight_decay, adjust_lr_fn="match_rms_adamw")
+        )
     return kernels, optimisers
 
 

@@ -21,7 +21,7 @@ def organ_map_files(data: Path, held_out: bool) -> list[Path]:
 
 
 def read_organ_map(path: Path) -> LabelMap:
-    values, grid = reorient(*read_nifti(path)[:2])
+    values, grid = reorient(*read_nifti(path))
     return LabelMap(values.astype(np.uint8), grid, {}, "imported")
 
 
@@ -30,7 +30,7 @@ def real_tumours(data: Path, held_out: bool) -> list[Image]:
     tumours = []
     for number, folder in enumerate(sorted((data / "sarcoma").glob("STS_*"))):
         if (number % 3 == 0) == held_out:
-            suv, grid = reorient(*read_nifti(folder / "suv.nii.gz")[:2])
-            mask, _ = reorient(*read_nifti(folder / "mask.nii.gz")[:2])
+            suv, grid = reorient(*read_nifti(folder / "suv.nii.gz"))
+            mask, _ = reorient(*read_nifti(folder / "mask.nii.gz"))
             tumours.append(cut_out(Image(suv, grid, "SUV"), mask > 0))
     return tumours

@@ -16,7 +16,7 @@ from tumetry.workflows.progress import Progress, silent
 
 
 def train_anatomy(
-    data: str | Path, out: str | Path, minutes: float = 75, seed: int = 0, progress: Progress = silent
+    data: str | Path, out: str | Path, minutes: float = 60, seed: int = 0, progress: Progress = silent
 ) -> Path:
     """Simulate bodies round the organ maps in `data`, train on them, and write a model folder.
 
@@ -50,7 +50,7 @@ def train_anatomy(
         losses.weighted_dice_cross_entropy,
         loop.Schedule(minutes, seed=seed),
         out / "checkpoint.pt",
-        lambda step, done, loss: progress("Training", done, 1),
+        lambda step, done, loss: progress("Training (s)", done * minutes * 60, minutes * 60),
     )
     spec = ModelSpec(
         name="anatomy",

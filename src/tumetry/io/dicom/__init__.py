@@ -1,0 +1,1 @@
+"""DICOM files: finding series, and reading their headers, pixels and outlines."""

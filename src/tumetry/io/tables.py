@@ -1,0 +1,134 @@
+"""The one table reader and writer: CSV or Excel as people save them, with every cell kept as text."""
+
+import csv
+import io
+import math
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from pathlib import Path
+
+from tumetry.core.errors import InputError
+
+MAX_TABLE_BYTES = 100 * 2**20
+MAX_UNPACKED_BYTES = 1000 * 2**20
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1250", "cp1251", "cp932", "gb18030"]
+_TITLE_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` maps the row number that a spreadsheet shows to that row's cells, by column."""
+
+    path: Path
+    columns: tuple[str, ...]
+    rows: dict[int, dict[str, str]]
+    delimiter: str = ""
+
+    def column(self, name: str) -> str | None:
+        """The column that `name` means, whatever its case and spacing."""
+        return next((column for column in self.columns if column_key(column) == column_key(name)), None)
+
+    def error(self, row: int, column: str, cause: str, remedy: str) -> InputError:
+        return InputError(f'row {row}, column {column}: "{self.rows[row][column]}" {cause}', remedy, self.path)
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold()) or name
+
+
+def read_table(path: Path, needed: Sequence[str]) -> Table:
+    """Find the header that has the `needed` columns, on any sheet and below any title."""
+    if not path.is_file():
+        raise InputError("there is no such table.", "Check the path.", path)
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise InputError("the table is over the limit of 100 MB.", "Split it, or remove unused columns.", path)
+    keys = set(map(column_key, needed))
+    widest: list[str] = []
+    for delimiter, rows in _sheets(path) if path.suffix.lower() in WORKBOOK_SUFFIXES else _splittings(path):
+        for start, header in enumerate(rows[:_TITLE_ROWS]):
+            if keys <= set(map(column_key, header)):
+                return _table(path, rows, start, delimiter)
+            widest = max(widest, [cell for cell in header if cell.strip()], key=len)
+    found = f"Its columns seem to be: {', '.join(cell[:40] for cell in widest[:20])}." if widest else "It is empty."
+    raise InputError(f"the table has no header with {' and '.join(needed)}.", f"{found} Add or rename a column.", path)
+
+
+def _splittings(path: Path) -> Iterable[tuple[str, list[list[str]]]]:
+    from charset_normalizer import from_bytes
+
+    text = str(from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best() or "")
+    for delimiter in ",;\t|":
+        try:
+            yield delimiter, list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise InputError(
+                f"the table is not valid CSV ({error}).", "Save it again as CSV or Excel.", path
+            ) from error
+
+
+def _sheets(path: Path) -> Iterable[tuple[str, list[list[str]]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                    raise InputError("the workbook unpacks to over 1,000 MB.", "Save the sheet as CSV.", path)
+        with CalamineWorkbook.from_path(path) as workbook:
+            for name in workbook.sheet_names:
+                cells = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                yield "", [[_cell_text(cell) for cell in row] for row in cells]
+    except (CalamineError, OSError, zipfile.BadZipFile) as error:
+        raise InputError("the workbook is damaged or has a password.", "Save it again, or as CSV.", path) from error
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return cell.isoformat() if isinstance(cell, date | datetime | time) else str(cell)
+
+
+def _table(path: Path, rows: list[list[str]], start: int, delimiter: str) -> Table:
+    header = [cell.strip(" \t\xa0\ufeff\u200b") for cell in rows[start]]
+    if repeated := [key for key, n in Counter(map(column_key, filter(None, header))).items() if n > 1]:
+        raise InputError(f"row {start + 1}: two columns are named {repeated[0]}.", "Rename or remove one.", path)
+    body = {}
+    for number, row in enumerate(rows[start + 1 :], start + 2):
+        cells = [_unescape(cell.strip()) for cell in row]
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"row {number} has more cells than the header has columns.",
+                f'Put quotes round any cell that holds "{delimiter}", such as a decimal comma.',
+                path,
+            )
+        if any(cells) and cells != header:
+            padded = cells + [""] * len(header)
+            body[number] = {column: cell for column, cell in zip(header, padded, strict=False) if column}
+    return Table(path, tuple(filter(None, header)), body, delimiter)
+
+
+def _unescape(cell: str) -> str:
+    return cell[1:] if re.match(r"'[=+\-@]", cell) else cell
+
+
+def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    """Unknown values are empty. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    return buffer.getvalue()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value + 0.0:.8g}" if math.isfinite(value) else ""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return value if re.fullmatch(r"[+-]\d+(\.\d+)?", value) else f"'{value}"
+    return "" if value is None else str(value)

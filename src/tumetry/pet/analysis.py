@@ -1,0 +1,172 @@
+"""One PET from image to numbers: find the foci once, then measure them by every standard."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tumetry.core.errors import InputError
+from tumetry.core.findings import worst_first
+from tumetry.core.images import LabelMap
+from tumetry.core.lesions import Focus, Lesion, Lesions, Measurements, PetAnalysis, Reference, deauville
+from tumetry.core.organs import Organ
+from tumetry.core.settings import METHODS, Settings
+from tumetry.core.studies import PetStudy
+from tumetry.imaging.regions import connected_pieces
+from tumetry.nets.model import Model
+from tumetry.pet import measure, references
+from tumetry.pet.anatomy import Anatomy, find_anatomy
+from tumetry.pet.body_size import patient_surface_m2, sul_per_suv
+from tumetry.pet.breast import keep_primary
+from tumetry.pet.checks import DIFFUSE_SPLEEN, study_findings
+from tumetry.pet.detect import NORMAL_UPTAKE, detect
+from tumetry.pet.outline import Outline, Outliner
+from tumetry.pet.tissue import locate
+from tumetry.pet.whole_body_threshold import detect_by_whole_body_threshold
+
+SPLEEN_LIVER_RATIO = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    """The foci of a study, and the anatomy that they were judged against."""
+
+    foci: tuple[Focus, ...]
+    anatomy: Anatomy
+    organs: LabelMap
+
+
+def segment(study: PetStudy, settings: Settings, model: Model) -> Segmentation:
+    anatomy = find_anatomy(study.suv, model, study.organs)
+    organs = anatomy.organ_map(study.suv.grid)
+    if study.organs:
+        given = study.organs.values
+        organs = replace(
+            study.organs, values=np.where((given > 0) | np.isin(organs.values, given[::2]), given, organs.values)
+        )
+    if study.mask is not None:
+        return Segmentation(tuple(Focus(s.voxels, s.voxels, name=s.name) for s in study.mask), anatomy, organs)
+    liver = references.liver_reference(study.suv, anatomy)
+    if settings.detector == "whole-body-threshold":
+        return Segmentation(tuple(detect_by_whole_body_threshold(study.suv, anatomy, liver)), anatomy, organs)
+    foci = detect(study.suv, anatomy, liver, study.ct)
+    spleen = references.organ_suv_mean(anatomy, Organ.SPLEEN)
+    if liver and spleen and spleen > SPLEEN_LIVER_RATIO * liver.suv_mean:
+        taken = np.concatenate([np.empty(0, int), *(focus.territory for focus in foci)])
+        rest = connected_pieces(np.setdiff1d(np.flatnonzero(organs.values == Organ.SPLEEN), taken), study.suv.grid)
+        foci += [Focus(piece, name=DIFFUSE_SPLEEN) for piece in sorted(rest, key=len)[-1:]]
+    if settings.primary_in_breast:
+        foci = keep_primary(foci, study.suv, anatomy)
+    return Segmentation(tuple(foci), anatomy, organs)
+
+
+def measure_study(study: PetStudy, segmentation: Segmentation, settings: Settings) -> PetAnalysis:
+    suv, anatomy = study.suv, segmentation.anatomy
+    outliners = [Outliner(suv, focus) for focus in segmentation.foci]
+    accepted = [o for o in outliners if not o.focus.reason]
+    cores = [o.at(0.41 * o.maximum).voxels if o.focus.edge is None else o.focus.edge for o in accepted]
+    liver = references.liver_reference(suv, anatomy, np.concatenate(cores) if cores else None)
+    if settings.method == "percist" and not liver:
+        raise InputError("the percist method needs the liver, which is not in view.", "Choose another --method.")
+
+    drawn = {outliner: _draw(outliner, settings, liver, given=study.mask is not None) for outliner in outliners}
+    # A reader's lesions keep their order. Detected ones are numbered from the largest burden down.
+    outliners.sort(
+        key=lambda o: (bool(drawn[o][1]), 0 if study.mask else -float(suv.values.take(drawn[o][0].voxels).sum()))
+    )
+    lesions, outlines = [], {}
+    for number, outliner in enumerate(outliners, 1):
+        outline, reason = drawn[outliner]
+        organ = reason if reason in NORMAL_UPTAKE.values() else None
+        organ = organ or locate(outline.voxels, suv.grid, anatomy, segmentation.organs.values, study.ct)
+        lesions.append(measure_lesion(study, outliner, outline, settings, number, organ, reason))
+        outlines[number] = outline.voxels
+    counted = Lesions(lesions).counted
+    totals = measure.volume_and_glycolysis(
+        suv, [outlines[lesion.lesion_id] for lesion in counted], study.unknown_voxels
+    )
+    burden, blood_pool = measure.burden(counted, *totals), references.blood_pool_reference(suv, anatomy)
+    own_edge = "mask" if study.mask is not None else "whole-body 41pct" if settings.detector != "foci" else None
+    fdg = not study.acquisition.other_tracer
+    measurements = Measurements(
+        method=settings.method or own_edge or settings.detected_edge,
+        origin="automatic" if study.mask is None else "imported",
+        burden=burden,
+        lesions=tuple(lesions),
+        by_method={method: _totals_by(method, accepted, study, settings, liver) for method in METHODS},
+        liver=liver,
+        blood_pool=blood_pool,
+        spleen_suv_mean=references.organ_suv_mean(anatomy, Organ.SPLEEN),
+        marrow_suv_mean=references.organ_suv_mean(anatomy, Organ.BONE, least_ml=10),
+        sul_per_suv=sul_per_suv(study.acquisition, settings.lean_mass),
+        body_surface_m2=patient_surface_m2(study.acquisition),
+        # From the accepted foci, so that a method's threshold or size rule cannot hide residual disease.
+        deauville=deauville(
+            max((o.maximum for o in accepted), default=None), liver, blood_pool, settings.deauville5_liver_ratio
+        )
+        if fdg
+        else None,
+        qpet=burden.suv_peak / liver.suv_mean if fdg and liver and burden.suv_peak else None,
+        findings=(),
+    )
+    findings = worst_first([*study.findings, *study_findings(study, measurements, outlines, anatomy, settings)])
+    return PetAnalysis(study, settings, replace(measurements, findings=findings), outlines, segmentation.organs)
+
+
+def _draw(outliner: Outliner, settings: Settings, liver: Reference | None, given: bool) -> tuple[Outline, str]:
+    """The outline, and the reason if the focus is not counted. An excluded focus still gets an outline to show."""
+    focus = outliner.focus
+    if focus.edge is not None and (focus.reason or not settings.method):
+        return Outline(focus.edge), focus.reason
+    method = "41pct" if focus.reason else settings.method or settings.detected_edge
+    outline = outliner.at(outliner.threshold(method, liver, settings.contrast_weights) or 0.0)
+    if not len(outline.voxels):
+        shown = outliner.at(0.41 * outliner.maximum).voxels if focus.edge is None else focus.edge
+        return Outline(shown if len(shown) else focus.territory), focus.reason or f"below the threshold of {method}"
+    too_small = not given and len(outline.voxels) * outliner.suv.grid.voxel_ml < settings.min_lesion_ml
+    return outline, focus.reason or (f"under {settings.min_lesion_ml:g} mL" if too_small else "")
+
+
+def measure_lesion(
+    study: PetStudy,
+    outliner: Outliner,
+    outline: Outline,
+    settings: Settings,
+    lesion_id: int,
+    organ: str,
+    reason: str = "",
+) -> Lesion:
+    suv, voxels = study.suv, outline.voxels
+    x_mm, y_mm, z_mm = suv.grid.positions_mm(voxels).mean(axis=0).tolist()
+    mean = measure.suv_mean(suv, voxels, study.unknown_voxels)
+    peak, lean = measure.suv_peak(suv, voxels, study.unknown_voxels), sul_per_suv(study.acquisition, settings.lean_mass)
+    return Lesion(
+        lesion_id=lesion_id,
+        status="excluded" if reason else "counted",
+        reason=reason,
+        organ=organ,
+        x_mm=x_mm,
+        y_mm=y_mm,
+        z_mm=z_mm,
+        suv_max=float(suv.values.take(voxels).max()),
+        suv_peak=peak,
+        suv_mean=mean,
+        mtv_ml=len(voxels) * suv.grid.voxel_ml,
+        tlg_g=len(voxels) * suv.grid.voxel_ml * mean,
+        sul_peak=lean and peak * lean,
+        diameter_mm=measure.diameter_mm(voxels, suv.grid),
+        background_suv=outliner.background,
+        threshold_suv=outline.threshold_suv,
+        limits=outline.limits,
+        confidence=outliner.focus.confidence,
+        name=outliner.focus.name,
+    )
+
+
+def _totals_by(
+    method: str, accepted: list[Outliner], study: PetStudy, settings: Settings, liver: Reference | None
+) -> tuple[float, float] | None:
+    if method == "percist" and not liver:
+        return None
+    outlines = [o.at(o.threshold(method, liver, settings.contrast_weights) or 0.0).voxels for o in accepted]
+    least = settings.min_lesion_ml / study.suv.grid.voxel_ml if study.mask is None else 0
+    return measure.volume_and_glycolysis(study.suv, [v for v in outlines if len(v) >= least], study.unknown_voxels)

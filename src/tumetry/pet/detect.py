@@ -1,0 +1,140 @@
+"""Finding foci at the PET's own resolution, and telling disease from normal uptake."""
+
+import numpy as np
+from scipy import ndimage
+
+from tumetry.core.grid import Grid
+from tumetry.core.images import Image
+from tumetry.core.lesions import Focus, Reference
+from tumetry.core.organs import Organ
+from tumetry.imaging.basins import Basins, find_basins, join_basins
+from tumetry.imaging.regions import box_around, group_by, smooth
+from tumetry.imaging.resample import resample_labels
+from tumetry.pet.anatomy import AVID_ORGANS, Anatomy
+from tumetry.pet.tissue import fat_share
+
+COUNTED_FROM = 0.5
+DOUBTFUL = (0.25, 0.8)
+NORMAL_UPTAKE = {
+    Organ.BRAIN: "brain",
+    Organ.HEART: "heart",
+    Organ.KIDNEY: "kidney",
+    Organ.BLADDER: "bladder",
+    Organ.URETER: "ureter",
+    Organ.BOWEL: "bowel",
+    Organ.HEAD_NECK_GLAND: "tonsil, larynx or gland",
+    Organ.BROWN_FAT: "brown fat",
+    Organ.MUSCLE: "muscle or joint",
+    Organ.GENITAL: "testis, ovary or uterus",
+    Organ.SKIN_CONTAMINATION: "injection site or urine on the skin",
+}
+_SMOOTHING_FWHM_MM = 6.0
+_TYPICAL_LIVER_SUV = 2.2
+_DIRECTIONS = np.array([d / np.linalg.norm(d) for d in np.array(list(np.ndindex(3, 3, 3))) - 1.0 if d.any()])
+
+
+class Landscape:
+    """The lightly smoothed uptake, divided into basins inside a region that may be on a coarser grid."""
+
+    def __init__(self, suv: Image, region: np.ndarray, region_grid: Grid, lowest_suv: float) -> None:
+        corners = suv.grid.to_index(region_grid.corners_mm())
+        self._box = box_around(corners.min(axis=0) - 1, corners.max(axis=0) + 1, suv.grid.shape)
+        self._shape = suv.grid.shape
+        body = suv.crop(self._box)
+        self.level = Image(smooth(body.values, body.grid, _SMOOTHING_FWHM_MM), body.grid, "SUV")
+        near = resample_labels(region, region_grid, body.grid)
+        self.basins: Basins = find_basins(self.level.values, near & (self.level.values > lowest_suv))
+        self.peaks_mm = body.grid.positions_mm(self.basins.peaks)
+
+    def territories(self, groups: np.ndarray) -> dict[int, np.ndarray]:
+        """The voxels of each group of basins, as flat indices into the whole PET. Group -1 is left out."""
+        group_of = groups[self.basins.basin_of]
+        index = np.unravel_index(self.basins.voxels[group_of >= 0], self.level.grid.shape)
+        whole = np.ravel_multi_index(
+            tuple(i + side.start for i, side in zip(index, self._box, strict=True)), self._shape
+        )
+        return group_by(group_of[group_of >= 0], np.asarray(whole))
+
+    def surroundings(self, radius_mm: float = 18.0) -> np.ndarray:
+        """The upper quartile of the uptake on a sphere round each peak."""
+        index = self.level.grid.to_index(self.peaks_mm[:, None] + radius_mm * _DIRECTIONS)
+        nearest = np.clip(np.rint(index).astype(int), 0, np.subtract(self.level.grid.shape, 1))
+        return np.sort(self.level.values[tuple(np.moveaxis(nearest, 2, 0))], axis=1)[:, 19]
+
+
+def uptake_scale(liver: Reference | None) -> float:
+    """Floors follow the liver, so that a scan with a wrong or unusual calibration shows the same foci."""
+    return float(np.clip(liver.suv_mean / _TYPICAL_LIVER_SUV, 0.5, 2.0)) if liver else 1.0
+
+
+def detect(suv: Image, anatomy: Anatomy, liver: Reference | None, ct: Image | None = None) -> list[Focus]:
+    """Every focus that stands out. Those of normal uptake carry a reason."""
+    scale = uptake_scale(liver)
+    coarse, suspicious = anatomy.suv.values, anatomy.probabilities[Organ.LESION] > 0.1
+    stands_out = coarse > np.minimum(1.4 * ndimage.uniform_filter(coarse, 7) + 0.6 * scale, 3.5 * scale)
+    land = Landscape(suv, ndimage.maximum_filter(suspicious | stands_out, 7), anatomy.grid, 0.5 * scale)
+    heights, odds = land.basins.heights, anatomy.at_peaks(land.peaks_mm)
+    _weigh_with_ct(odds, land, ct, 2 * scale)
+    contrast = heights / (land.surroundings() + 0.6 * scale)
+    confidence = _confidence(odds, heights / scale, contrast)
+
+    normal = np.array(list(NORMAL_UPTAKE))
+    likeliest = normal[odds[:, normal].argmax(axis=1)]
+    explained = odds[:, normal].sum(axis=1) > (1 - confidence) / 2
+    # A basin that the network calls tumour belongs to a lesion even where it is too faint to start one.
+    diseased = np.maximum(confidence, odds[:, Organ.LESION]) >= COUNTED_FROM
+    doubted = ~explained & (confidence >= DOUBTFUL[0])
+    kinds = np.where(diseased, Organ.LESION, np.where(explained, likeliest, np.where(doubted, Organ.OTHER, -1)))
+    lesions = join_basins(land.basins, np.where(diseased, 0, -1), of_higher=0.41, of_lower=0.6)
+    others = join_basins(land.basins, np.where(diseased, -1, kinds), of_higher=0.0, of_lower=0.0)
+    groups = np.where(diseased, lesions, others)
+
+    sureness = np.zeros(len(groups))
+    np.maximum.at(sureness, groups, confidence)
+    conspicuous = (heights > 3.2 * scale) & ((contrast > 1.2) | np.isin(kinds, AVID_ORGANS))
+    listed = (kinds >= 0) & ((sureness >= DOUBTFUL[0]) | (conspicuous & ~diseased))
+    avid = anatomy.probabilities[[*AVID_ORGANS, Organ.URETER]].sum(axis=0)
+    foci = []
+    for group, territory in land.territories(np.where(listed[groups], groups, -1)).items():
+        counted = diseased[group] and sureness[group] >= COUNTED_FROM
+        if counted:
+            outside_organs = anatomy.at(avid, suv.grid.positions_mm(territory)) < 0.6
+            territory = territory[outside_organs] if outside_organs.any() else territory
+        reason = "" if counted else NORMAL_UPTAKE.get(kinds[group], "too faint to call")
+        foci.append(Focus(territory, reason=reason, confidence=float(sureness[group])))
+    return foci
+
+
+def _confidence(odds: np.ndarray, height: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    """The network's belief in tumour, plus the part of a strong focus that no normal uptake explains."""
+    unexplained = 1 - odds[:, [*NORMAL_UPTAKE, Organ.LESION]].sum(axis=1)
+    strong = _ramp(contrast, 1.5, 2.3) * _ramp(height, 2.2, 3.5)
+    return np.clip(odds[:, Organ.LESION] * _ramp(height, 1.1, 2.1) + unexplained * strong, 0, 1)
+
+
+def _ramp(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    return np.clip((values - low) / (high - low), 0, 1)
+
+
+def _weigh_with_ct(odds: np.ndarray, land: Landscape, ct: Image | None, least_suv: float) -> None:
+    """On PET alone brown fat looks like a chain of nodes. On CT one is fat and the other is not."""
+    for basin in np.flatnonzero((odds[:, Organ.BROWN_FAT] > 0.02) & (land.basins.heights > least_suv)):
+        if (share := fat_share(ct, land.peaks_mm[basin])) is not None:
+            odds[basin, Organ.BROWN_FAT] *= np.exp(np.interp(share, [0.05, 0.3, 0.7], [-2.5, 0, 3.5]))
+            odds[basin] /= odds[basin].sum()
+
+
+def focus_near(suv: Image, point_mm: np.ndarray, reach_mm: float, size_mm: float) -> Focus | None:
+    """The highest peak within reach of a point, with its basin, however faint. None if no peak is there."""
+    centre, half = suv.grid.to_index(point_mm), (reach_mm + size_mm + 12) / suv.grid.spacing_mm
+    box = box_around(centre - half, centre + half, suv.grid.shape)
+    if any(side.stop <= side.start for side in box):
+        return None
+    local = suv.grid.crop(box)
+    land = Landscape(suv, np.ones(local.shape, bool), local, 0.0)
+    near = np.linalg.norm(land.peaks_mm - point_mm, axis=1) <= reach_mm
+    if not near.any():
+        return None
+    groups = join_basins(land.basins, np.where(near, 0, -1), of_higher=0.6, of_lower=1.0)
+    best = groups[(land.basins.heights * near).argmax()]
+    return Focus(land.territories(np.where(groups == best, 0, -1))[0])

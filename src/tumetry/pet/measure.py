@@ -1,0 +1,95 @@
+"""Numbers from an outline. Outlines are flat indices into the PET's own grid."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from scipy import ndimage
+
+from tumetry.core.grid import Grid
+from tumetry.core.images import Image
+from tumetry.core.lesions import Burden, Lesion
+from tumetry.imaging.regions import local_mask
+
+PEAK_RADIUS_MM = (3000 / (4 * np.pi)) ** (1 / 3)  # a sphere of 1 mL
+
+
+def suv_peak(suv: Image, voxels: np.ndarray, unknown: np.ndarray | None = None) -> float:
+    """The highest mean of a 1 mL sphere centred on a voxel of the lesion. What lies outside the scan is left out."""
+    offsets, weights = _sphere(tuple(suv.grid.affine[:3, :3].round(6).ravel()))
+    reach = np.abs(offsets).max(axis=0)
+    index = np.stack(np.unravel_index(voxels, suv.grid.shape), axis=1)
+    low, high = index.min(axis=0) - reach, index.max(axis=0) + reach + 1
+    box = tuple(slice(max(a, 0), min(b, n)) for a, b, n in zip(low, high, suv.grid.shape, strict=True))
+    values, known = np.zeros((2, *(high - low)), np.float32)
+    within = tuple(slice(side.start - a, side.stop - a) for side, a in zip(box, low, strict=True))
+    values[within], known[within] = suv.values[box], 1
+    if unknown is not None and len(unknown):
+        gaps = np.stack(np.unravel_index(unknown, suv.grid.shape), axis=1)
+        known[tuple((gaps[((gaps >= low) & (gaps < high)).all(axis=1)] - low).T)] = 0
+    strides = np.array([values[0].size, values.shape[2], 1])
+    centres, steps, whole = (index - low) @ strides, offsets @ strides, known.all()
+    best = -np.inf
+    for start in range(0, len(centres), 4096):
+        spheres = centres[start : start + 4096, None] + steps
+        share = 1 if whole else np.maximum(known.take(spheres) @ weights, 1e-6)
+        best = max(best, float((values.take(spheres) @ weights / share).max()))
+    return best
+
+
+@lru_cache(maxsize=8)
+def _sphere(axes: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Voxel offsets and the share of the sphere in each, by counting points spread evenly through it."""
+    line = (np.arange(56) - 27.5) / 28 * PEAK_RADIUS_MM
+    points = np.stack(np.meshgrid(line, line, line), axis=-1).reshape(-1, 3)
+    index = np.rint(points[(points**2).sum(axis=1) <= PEAK_RADIUS_MM**2] @ np.linalg.inv(np.reshape(axes, (3, 3))).T)
+    reach = np.abs(index).max(axis=0).astype(int)
+    counts = np.bincount(np.ravel_multi_index(tuple((index.astype(int) + reach).T), 2 * reach + 1))
+    offsets = np.stack(np.unravel_index(np.flatnonzero(counts), 2 * reach + 1), axis=1) - reach
+    return offsets, (counts[counts > 0] / counts.sum()).astype(np.float32)
+
+
+def suv_mean(suv: Image, voxels: np.ndarray, unknown: np.ndarray) -> float:
+    known = np.setdiff1d(voxels, unknown, assume_unique=True) if len(unknown) else voxels
+    return float(suv.values.take(known).mean(dtype=float)) if len(known) else 0.0
+
+
+def volume_and_glycolysis(suv: Image, outlines: Sequence[np.ndarray], unknown: np.ndarray) -> tuple[float, float]:
+    """MTV in mL and TLG in g, taking 1 g per mL. A voxel in two outlines counts once."""
+    voxels = np.unique(np.concatenate([np.empty(0, int), *outlines]))
+    mtv_ml = len(voxels) * suv.grid.voxel_ml
+    return mtv_ml, mtv_ml * suv_mean(suv, voxels, unknown)
+
+
+def longest_distance_mm(points_mm: np.ndarray) -> float:
+    # No pair can beat one already found unless both lie far enough from the centre, which leaves few to compare.
+    radii = np.linalg.norm(points_mm - points_mm.mean(axis=0), axis=1)
+    found = np.linalg.norm(points_mm - points_mm[radii.argmax()], axis=1).max()
+    far = points_mm[radii >= found - radii.max() - 1e-6] - points_mm.mean(axis=0)
+    squares = (far**2).sum(axis=1)
+    for start in range(0, len(far), 512):
+        part = slice(start, start + 512)
+        found = max(found, np.sqrt(max((squares[part, None] + squares - 2 * far[part] @ far.T).max(), 0)))
+    return float(found)
+
+
+def diameter_mm(voxels: np.ndarray, grid: Grid) -> float:
+    """The longest distance between voxel centres, plus one voxel for their extent."""
+    box, mask = local_mask(voxels, grid)
+    for axis in range(3):  # a voxel between two others cannot be an end of the longest line
+        mask = mask & ~ndimage.minimum_filter1d(mask, 3, axis, mode="constant")
+    return longest_distance_mm(grid.crop(box).positions_mm(np.flatnonzero(mask))) + 10 * grid.voxel_ml ** (1 / 3)
+
+
+def burden(counted: Sequence[Lesion], mtv_ml: float, tlg_g: float) -> Burden:
+    if not counted:
+        return Burden(0, 0.0, 0.0)
+    return Burden(
+        lesion_count=len(counted),
+        mtv_ml=mtv_ml,
+        tlg_g=tlg_g,
+        suv_max=max(lesion.suv_max for lesion in counted),
+        suv_peak=max(lesion.suv_peak for lesion in counted),
+        suv_mean=tlg_g / mtv_ml,
+        dmax_mm=longest_distance_mm(np.array([lesion.position_mm for lesion in counted])),
+    )

@@ -1,0 +1,39 @@
+"""Measuring faint uptake at a site where another scan has a lesion."""
+
+import numpy as np
+
+from tumetry.core.lesions import Focus, Lesion, PetAnalysis
+from tumetry.core.organs import Organ
+from tumetry.pet.analysis import measure_lesion
+from tumetry.pet.anatomy import AVID_ORGANS
+from tumetry.pet.detect import NORMAL_UPTAKE, focus_near
+from tumetry.pet.outline import Outliner
+
+_NEVER_TUMOUR = {NORMAL_UPTAKE[organ] for organ in AVID_ORGANS}
+
+
+def uptake_at_site(analysis: PetAnalysis, point_mm: np.ndarray, known: Lesion) -> Lesion | None:
+    """What stands out from the background there, as a lesion with id 0. A reader's mask is never added to."""
+    if analysis.measurements.origin != "automatic":
+        return None
+    suv, reach_mm = analysis.study.suv, 10 + 0.35 * min(known.diameter_mm, 100)
+    focus = focus_near(suv, point_mm, reach_mm, min(known.diameter_mm, 100) / 2)
+    if focus is None:
+        return None
+    taken = [
+        analysis.outlines[f.lesion_id] for f in analysis.lesions if f.status == "counted" or f.reason in _NEVER_TUMOUR
+    ]
+    top = focus.territory[suv.values.take(focus.territory).argmax()]
+    if any(top in outline for outline in taken):
+        return None
+    outliner = Outliner(suv, Focus(np.setdiff1d(focus.territory, np.concatenate([np.empty(0, int), *taken]))))
+    method = analysis.measurements.method if analysis.measurements.method in ("50pct", "contrast") else "41pct"
+    outline = outliner.at(outliner.threshold(method, None, analysis.settings.contrast_weights) or 0.0)
+    if not len(outline.voxels):
+        return None
+    remnant = measure_lesion(analysis.study, outliner, outline, analysis.settings, 0, known.organ)
+    # Uptake as strong as the lesion's is the same thing judged otherwise. Weaker uptake may be the organ next door.
+    alike = 0.65 < remnant.suv_peak / known.suv_peak < 1.5
+    if not alike and analysis.organs.values.take(top) in (*AVID_ORGANS, Organ.URETER):
+        return None
+    return remnant if remnant.suv_peak > (1.15 if alike else 1.45) * remnant.background_suv + 0.3 else None

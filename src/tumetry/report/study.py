@@ -1,0 +1,27 @@
+"""The report of one PET study."""
+
+from tumetry.core.lesions import PetAnalysis
+from tumetry.core.settings import METHODS
+from tumetry.report.pages import render
+from tumetry.report.pictures import fused_slices, projections, window_suv
+
+_MOST_PICTURED = 30
+
+
+def study_report(analysis: PetAnalysis) -> str:
+    window, lesions = window_suv(analysis), analysis.lesions
+    doubted = [focus for focus in lesions.excluded if (focus.confidence or 0) >= 0.25]
+    pictured = [*lesions.counted, *doubted][:_MOST_PICTURED]
+    windows = {lesion.lesion_id: max(window, round(0.8 * lesion.suv_max)) for lesion in pictured}
+    return render(
+        "study",
+        study=analysis.study,
+        found=analysis.measurements,
+        settings=analysis.settings,
+        status=analysis.status,
+        lesions=lesions,
+        methods=METHODS,
+        views=projections(analysis),
+        window=window,
+        slices=[(f, windows[f.lesion_id], fused_slices(analysis, f, windows[f.lesion_id])) for f in pictured],
+    )

@@ -1,0 +1,145 @@
+"""Which lesion of one scan is which of the next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from tumetry.core.changes import Fate, Match
+from tumetry.core.lesions import Lesion, PetAnalysis
+from tumetry.response.align import Alignment
+
+LookAt = Callable[[PetAnalysis, np.ndarray, Lesion], Lesion | None]
+"""Measures what a scan shows at a point where the other scan has this lesion. None if only background is there."""
+
+_REACH_MM = 24.0
+_TOUCH_MM = 7.0
+_EDGE_MM = 5.0
+_ALREADY_THERE = 0.65
+_SURE = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """One scan's counted lesions, with positions in the later scan's coordinates."""
+
+    lesions: tuple[Lesion, ...]
+    centres: np.ndarray
+    clouds: list[np.ndarray]
+
+    @classmethod
+    def of(cls, analysis: PetAnalysis, move: Callable[[np.ndarray], np.ndarray]) -> "_Side":
+        lesions = analysis.lesions.counted
+        outlines = [analysis.outlines[lesion.lesion_id] for lesion in lesions]
+        clouds = [move(analysis.study.suv.grid.positions_mm(v[:: len(v) // 20_000 + 1])) for v in outlines]
+        return cls(tuple(lesions), np.array([cloud.mean(axis=0) for cloud in clouds]).reshape(-1, 3), clouds)
+
+    @property
+    def radii(self) -> np.ndarray:
+        return np.array([lesion.diameter_mm / 2 for lesion in self.lesions])
+
+    def shifted(self, shifts: np.ndarray) -> "_Side":
+        return _Side(self.lesions, self.centres + shifts, [c + s for c, s in zip(self.clouds, shifts, strict=True)])
+
+
+def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment, look_at: LookAt) -> tuple[Match, ...]:
+    before, after = _Side.of(earlier, alignment.forward), _Side.of(later, lambda points: points)
+    before = before.shifted(_leftover_shift(before, after, _pair(before, after)))
+    pairs = _pair(before, after)
+    links = [*pairs, *_swallowed(before, after, {i for i, _ in pairs})]
+    links += [(i, j) for j, i in _swallowed(after, before, {j for _, j in links})]
+
+    count = len(before.lesions)
+    nodes = count + len(after.lesions)
+    ends = np.array(links, int).reshape(-1, 2)
+    sites = (
+        connected_components(coo_array((np.ones(len(ends)), (ends[:, 0], ends[:, 1] + count)), (nodes, nodes)), False)[
+            1
+        ]
+        if nodes
+        else np.empty(0)
+    )
+    matches: list[Match] = []
+    for site in np.unique(sites):
+        old, new = np.flatnonzero(sites[:count] == site), np.flatnonzero(sites[count:] == site)
+        if len(old) and len(new):
+            fate: Fate = "persisting" if len(old) == len(new) else "split" if len(new) > len(old) else "merged"
+            matches.append(Match(fate, tuple(before.lesions[i] for i in old), tuple(after.lesions[j] for j in new)))
+        elif len(old):
+            _add(matches, _gone(before.lesions[old[0]], before.centres[old[0]], later, look_at))
+        else:
+            lesion = after.lesions[new[0]]
+            _add(matches, _appeared(lesion, alignment.backward(lesion.position_mm[None])[0], earlier, later, look_at))
+    return tuple(matches)
+
+
+def _add(matches: list[Match], match: Match) -> None:
+    """Two lesions that lead to the same faint uptake share it, so that it counts once."""
+    for number, other in enumerate(matches):
+        if match.after and match.after == other.after:
+            matches[number] = Match("merged", other.before + match.before, other.after)
+            return
+        if match.before and match.before == other.before:
+            matches[number] = Match("split", other.before, other.after + match.after)
+            return
+    matches.append(match)
+
+
+def _pair(before: _Side, after: _Side) -> list[tuple[int, int]]:
+    """The one-to-one pairing of least total distance. A larger lesion's centre may move further."""
+    reach = _REACH_MM + 0.7 * np.maximum.outer(before.radii, after.radii)
+    nearness = cdist(before.centres, after.centres) / reach
+    unlike = np.abs(np.subtract.outer(np.log(before.radii), np.log(after.radii)))
+    cost = np.where(nearness < 1, nearness + 0.15 * np.minimum(unlike, 1.5), 1.3)
+    return [(int(i), int(j)) for i, j in zip(*linear_sum_assignment(cost), strict=True) if nearness[i, j] < 1]
+
+
+def _leftover_shift(before: _Side, after: _Side, pairs: list[tuple[int, int]]) -> np.ndarray:
+    """Neighbouring lesions move together, so the pairs round a lesion show what the alignment missed there."""
+    if not pairs:
+        return np.zeros_like(before.centres)
+    old, new = np.array(pairs).T
+    weights = np.exp(-0.5 * (cdist(before.centres, before.centres[old]) / 60) ** 2) * np.minimum(
+        1, 15 / before.radii[old]
+    )
+    weights[old, np.arange(len(old))] = 0
+    return weights @ (after.centres[new] - before.centres[old]) / (weights.sum(axis=1, keepdims=True) + 0.7)
+
+
+def _swallowed(small: _Side, large: _Side, paired: set[int]) -> list[tuple[int, int]]:
+    """Unpaired lesions that lie in the body of a lesion of the other scan."""
+    if not large.lesions or len(paired) == len(small.lesions):
+        return []
+    tree = KDTree(np.concatenate(large.clouds))
+    owner = np.repeat(np.arange(len(large.clouds)), [len(cloud) for cloud in large.clouds])
+    links = []
+    for number in sorted(set(range(len(small.lesions))) - paired):
+        distances, nearest = tree.query(small.clouds[number], distance_upper_bound=_TOUCH_MM)
+        if (touching := np.isfinite(distances)).mean() >= 0.3:
+            links.append((number, int(np.bincount(owner[nearest[touching]]).argmax())))
+    return links
+
+
+def _gone(lesion: Lesion, site_mm: np.ndarray, later: PetAnalysis, look_at: LookAt) -> Match:
+    remnant = look_at(later, site_mm, lesion) if later.study.suv.grid.contains(site_mm) else None
+    if remnant:
+        return Match("persisting", (lesion,), (remnant,))
+    return Match("vanished" if later.study.suv.grid.contains(site_mm, _EDGE_MM) else "not covered", (lesion,), ())
+
+
+def _appeared(lesion: Lesion, site_mm: np.ndarray, earlier: PetAnalysis, later: PetAnalysis, look_at: LookAt) -> Match:
+    if not earlier.study.suv.grid.contains(site_mm, _EDGE_MM):
+        return Match("not covered", (), (lesion,))
+    precursor = look_at(earlier, site_mm, lesion)
+    if precursor and precursor.suv_peak >= _ALREADY_THERE * lesion.suv_peak:
+        return Match("persisting", (precursor,), (lesion,))
+    # A new lesion means progression, so the detector alone may call one only when it is sure.
+    liver = later.measurements.liver
+    faint = liver is not None and lesion.suv_peak < liver.suv_mean
+    doubtful = lesion.confidence is not None and (lesion.confidence < _SURE or faint)
+    return Match("equivocal" if doubtful else "new", (), (lesion,))

@@ -1,0 +1,200 @@
+"""From what the user points at to a list of studies."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tumetry.core.errors import InputError
+from tumetry.core.findings import Finding
+from tumetry.io.dicom.index import Skipped, find_series
+from tumetry.io.dicom.series import Series, describe_series
+from tumetry.io.images import file_sha256, is_image_file
+from tumetry.io.tables import TABLE_SUFFIXES
+from tumetry.workflows.choose_series import choose_ct, choose_pet, is_named
+from tumetry.workflows.manifest import read_manifest
+from tumetry.workflows.plan import Request, StudyPlan, short_hash
+from tumetry.workflows.progress import Progress, silent
+
+_ONE_STUDY_ONLY = ("ct", "mask", "organs", "patient_id", "timepoint")
+_ONE_PATIENT_ONLY = ("weight_kg", "height_cm", "sex", "dose_mbq", "residual_mbq", "injection_time")
+
+
+@dataclass
+class Discovery:
+    """The studies found, with every series and skipped file met on the way."""
+
+    plans: list[StudyPlan] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    skipped: Skipped = field(default_factory=Skipped)
+    scanned: dict[tuple[Path, ...], list[Series]] = field(default_factory=dict)
+    cache: Path | None = None
+    progress: Progress = silent
+    _files_seen: int = 0
+
+    def scan(self, *roots: Path) -> list[Series]:
+        def count(_: int) -> None:
+            self._files_seen += 1
+            if self._files_seen % 100 == 0:
+                self.progress("Reading headers", self._files_seen, None)
+
+        if roots not in self.scanned:
+            self.scanned[roots] = [describe_series(f) for f in find_series(roots, self.skipped, count, self.cache)]
+        return self.scanned[roots]
+
+
+def discover(
+    inputs: Sequence[Path], options: Request, cache: Path | None = None, progress: Progress = silent
+) -> Discovery:
+    """`options` apply to every study, and give way to a manifest's own cells."""
+    found = Discovery(cache=cache, progress=progress)
+    trees, jobs = [], []
+    for path in dict.fromkeys(inputs):
+        if path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir():
+            requests, findings = read_manifest(path)
+            found.findings += findings
+            jobs += [_with_options(request, options) for request in requests]
+        elif is_image_file(path):
+            jobs.append(replace(options, pet=path))
+        else:
+            trees.append(path)
+    studies = _by_study(found.scan(*trees)) if trees else []
+    _check_options(options, len(jobs) + len(studies))
+
+    located: list[tuple[Request, Sequence[Series] | InputError]] = [(options, study) for study in studies]
+    located += [(request, _locate(found, request)) for request in jobs]
+    visits = defaultdict(list)
+    for request, study in located:
+        if not isinstance(study, InputError) and study:
+            visits[request.patient_id or study[0].patient_id].append({s.description for s in study if not s.problem})
+    found.plans = _distinct([_plan(found, request, study, visits) for request, study in located])
+    found.findings += [
+        Finding("files_skipped", "info", f"Skipped {n} file(s): {why}.")
+        for why, n in sorted(found.skipped.counts.items())
+    ]
+    return found
+
+
+def nothing_found(found: Discovery, where: object) -> InputError:
+    kinds = sorted({series.modality for scanned in found.scanned.values() for series in scanned})
+    seen = [f"{', '.join(kinds)} series"] * bool(kinds) + [
+        f"{n} file(s) ({why})" for why, n in found.skipped.counts.items()
+    ]
+    return InputError(
+        f"no PET series was found. It holds {'; '.join(seen) or 'no files'}.",
+        "Give a folder or zip with PET DICOM files, a PET image file, or a manifest.",
+        where,
+    )
+
+
+def _with_options(request: Request, options: Request) -> Request:
+    def filled_in(own: object, fallback: object) -> dict:
+        return {name: value for name, value in vars(fallback).items() if getattr(own, name) in (None, "", ())}
+
+    overrides = replace(request.overrides, **filled_in(request.overrides, options.overrides))
+    return replace(request, **filled_in(request, options), overrides=overrides)
+
+
+def _check_options(options: Request, study_count: int) -> None:
+    given = [name for name in _ONE_STUDY_ONLY if getattr(options, name)]
+    given += [name for name in _ONE_PATIENT_ONLY if getattr(options.overrides, name) is not None]
+    if given and study_count > 1:
+        raise InputError(
+            f"--{given[0].replace('_', '-')} describes one study, and the input holds {study_count}.",
+            "Use a manifest. `tumetry inspect INPUT --manifest FILE` drafts one.",
+        )
+
+
+def _by_study(series: Iterable[Series]) -> list[list[Series]]:
+    """The series of each study that has a PET, with any CT of another study that shares its frame of reference."""
+    studies, cts = defaultdict(list), defaultdict(list)
+    for one in series:
+        studies[one.patient_id, one.study_uid, one.study_date if not one.study_uid else None].append(one)
+        if one.modality == "CT" and one.frame_of_reference:
+            cts[one.patient_id, one.frame_of_reference, one.study_date].append(one)
+    found = []
+    for study in studies.values():
+        if pets := [one for one in study if one.modality == "PT"]:
+            shared = [ct for pet in pets for ct in cts[pet.patient_id, pet.frame_of_reference, pet.study_date]]
+            found.append(list(dict.fromkeys([*pets, *study, *shared])))
+    return sorted(found, key=lambda study: (study[0].patient_id, str(study[0].study_date), study[0].study_clock_s))
+
+
+def _locate(found: Discovery, request: Request) -> Sequence[Series] | InputError:
+    """The DICOM series that a request's `pet` means: none for an image file."""
+    if request.pet is None:
+        return InputError(f"row {request.row} of the manifest names no PET.", "Fill in its pet column.")
+    if is_image_file(request.pet):
+        return [] if request.pet.is_file() else InputError("there is no such PET file.", "Check the path.", request.pet)
+    try:
+        studies = _by_study(found.scan(request.pet))
+    except InputError as error:
+        return error
+    if not studies:
+        return InputError("the PET folder holds no PET series.", "Check the pet column.", request.pet)
+    if len(studies) > 1 and request.series:
+        studies = [study for study in studies if any(is_named(s, request.series) for s in study)] or studies
+    if len(studies) > 1 and len({study[0].patient_id for study in studies}) == 1:
+        studies = [study for study in studies if study[0].study_date == request.study_date] or studies
+    if len(studies) > 1:
+        return InputError(
+            f"the PET folder holds {len(studies)} studies.", "Put the series UID in a series column.", request.pet
+        )
+    return studies[0]
+
+
+def _plan(
+    found: Discovery, request: Request, study: Sequence[Series] | InputError, visits: dict[str, list[set[str]]]
+) -> StudyPlan:
+    if isinstance(study, InputError):
+        return StudyPlan(
+            replace(
+                request, patient_id=request.patient_id or "unknown", timepoint=request.timepoint or f"row-{request.row}"
+            ),
+            None,
+            error=study,
+        )
+    named = _named(request, study)
+    try:
+        shared: Sequence[Collection[str]] = visits[request.patient_id or study[0].patient_id] if study else ()
+        pet, findings = choose_pet(study, shared, request.series) if study else (None, [])
+        ct: Series | Path | None = request.ct
+        if request.ct is None or not is_image_file(request.ct):
+            ct, more = choose_ct(found.scan(request.ct) if request.ct else study, pet)
+            if request.ct and not ct and not more:
+                raise InputError(
+                    "the CT folder holds no CT volume.", "Check the path, or leave the CT out.", request.ct
+                )
+            findings += more
+    except InputError as error:
+        return StudyPlan(named, None, error=error)
+    return StudyPlan(named, pet or request.pet, ct, tuple(findings))
+
+
+def _named(request: Request, study: Sequence[Series]) -> Request:
+    """Names come from the scan itself and never from its path, which may hold a person's name."""
+    if study:
+        first, day = study[0], request.study_date or study[0].study_date
+        mark, patient_id = short_hash(first.study_uid or first.uid), first.patient_id
+    else:
+        day, patient_id = request.study_date, ""
+        mark = "" if (request.timepoint and request.patient_id) or request.pet is None else file_sha256(request.pet)[:8]
+    timepoint = f"{day.isoformat() if day else 'scan'}-{mark}" + (f"-frame{request.frame}" if request.frame else "")
+    return replace(
+        request,
+        patient_id=request.patient_id or patient_id or f"unknown-{mark}",
+        timepoint=request.timepoint or timepoint,
+        study_date=day,
+    )
+
+
+def _distinct(plans: list[StudyPlan]) -> list[StudyPlan]:
+    seen: set[tuple[str, str]] = set()
+    for plan in plans:
+        key = plan.request.patient_id, plan.request.timepoint
+        if key in seen:
+            raise InputError(
+                f"the study {plan.name} is given twice.", "Give it once, or name the time points in a manifest."
+            )
+        seen.add(key)
+    return plans

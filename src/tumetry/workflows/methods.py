@@ -1,0 +1,82 @@
+"""A methods paragraph for a paper, written from the steps that ran."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tumetry.core.settings import METHODS
+from tumetry.workflows.records import StudyRecord
+
+_SOURCES = {
+    "suv": "Image Biomarker Standardisation Initiative. Standardizing SUV computation (manual and reference objects).",
+    "autopet": "Gatidis S, Küstner T. A whole-body FDG-PET/CT dataset with manually annotated tumor lesions. doi:10.7937/gkr0-xv29",
+    "lymphoma": "A Deep Learning-Aided Automated Method for Calculating Metabolic Tumor Volume in Diffuse Large B-Cell Lymphoma.",
+    "benchmark": "Boellaard R et al. 2024. International benchmark for total metabolic tumor volume.",
+    "percist": "Wahl RL et al. 2009. From RECIST to PERCIST: evolving considerations for PET response criteria in solid tumors.",
+    "eortc": "Young H et al. 1999. Measurement of clinical and subclinical tumour response using FDG and PET: EORTC recommendations.",
+    "lugano": "Cheson BD et al. 2014. Recommendations for initial evaluation, staging, and response assessment: the Lugano classification.",
+}
+
+
+def methods_text(records: Sequence[StudyRecord], compared: bool) -> str:
+    done = [(record, record.measurements) for record in records if record.measurements]
+    if not done:
+        return "# Methods\n\nNo study has been analysed.\n"
+    cited: list[str] = []
+
+    def cite(source: str) -> str:
+        if source not in cited:
+            cited.append(source)
+        return f"[{cited.index(source) + 1}]"
+
+    def share(count: int) -> str:
+        return "" if count == len(done) else f" in {count} of them"
+
+    versions = ", ".join(sorted({record.versions["tumetry"] for record, _ in done}))
+    patients = len({record.patient_id for record, _ in done})
+    text = [f"{len(done)} PET scan(s) of {patients} patient(s) were analysed with tumetry {versions}."]
+    if failed := len(records) - len(done):
+        text.append(f"Another {failed} could not be analysed.")
+    text.append(f"Values were expressed as body-weight SUV {cite('suv')} and measured on each PET's own grid.")
+    if count := sum(bool(record.acquisition.overrides) for record, _ in done):
+        text.append(f"Acquisition details were supplied or corrected by the user{share(count)}.")
+    for width, count in sorted(Counter(r.acquisition.smooth_fwhm_mm or 0 for r, _ in done).items()):
+        text += [f"A Gaussian filter of {width:g} mm FWHM was applied{share(count)}."] * bool(width)
+    text.append(
+        f"Organs were located by a 3-D U-Net trained on PET simulated from public organ maps {cite('autopet')}."
+    )
+    if count := sum("organs" in record.inputs for record, _ in done):
+        text.append(f"Supplied organ masks took precedence{share(count)}.")
+    for (origin, method, settings), count in Counter((m.origin, m.method, _choices(r)) for r, m in done).items():
+        preset, least_ml = settings
+        edge = (
+            f"outlined at {METHODS[method]}, within a floor tied to the local background" if method in METHODS else ""
+        )
+        if origin == "imported":
+            how = "taken from supplied masks" + (f" and {edge}" if edge else "")
+        elif preset == "lymphoma-mtv":
+            how = f"found at 41% of the hottest voxel outside the brain, heart, kidneys and bladder, less foci under 2 mL or in the ureter zone {cite('lymphoma')}"
+            how += f", and {edge}" if edge else ""
+        else:
+            how = f"detected automatically, with normal uptake set aside, and {edge}"
+            how += f"; those under {least_ml:g} mL were left out {cite('benchmark')}" if least_ml else ""
+            how += "; only the primary breast tumour was counted" * (preset == "breast-pet")
+        text.append(f"Lesions were {how}{share(count)}.")
+    text.append(
+        "SUVpeak was the highest mean of a 1 mL sphere, TLG was SUVmean times MTV, and Dmax was the largest distance between lesion centroids."
+    )
+    if any(found.liver for _, found in done):
+        text.append("The liver reference was a 3 cm sphere placed automatically in the right lobe.")
+    if formulas := sorted({record.settings.lean_mass for record, found in done if found.sul_per_suv}):
+        text.append(f"Lean body mass followed the formula of {' or '.join(f.capitalize() for f in formulas)}.")
+    if compared:
+        text.append(
+            "Visits were aligned rigidly and then deformably, only to match lesions. Response was classed by "
+            f"PERCIST 1.0 {cite('percist')}, EORTC {cite('eortc')} and Lugano {cite('lugano')} criteria, with Deauville "
+            "scores from SUVmax, and a change in SUVmax of over 25% taken as reduced or increased uptake."
+        )
+    references = "\n".join(f"{number}. {_SOURCES[source]}" for number, source in enumerate(cited, 1))
+    return f"# Methods\n\n{' '.join(text)}\n\n## References\n\n{references}\n"
+
+
+def _choices(record: StudyRecord) -> tuple[str | None, float]:
+    return record.settings.preset, record.settings.min_lesion_ml

@@ -1,0 +1,180 @@
+"""The rows of the result tables, from stored records."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any
+
+from tumetry.core.changes import QUANTITIES, Delta, Response
+from tumetry.core.findings import Finding, status_of
+from tumetry.core.lesions import Burden, Lesion
+from tumetry.core.settings import METHODS
+from tumetry.workflows.store import Stored
+
+Row = dict[str, Any]
+
+_STUDY = ("patient_id", "timepoint")
+_PAIR = ("patient_id", "baseline", "followup", "reference")
+_RULES = ("percist", "eortc", "lugano", "delta_suv_max")
+_ACQUISITION = ("suv_factor", "weight_kg", "height_cm", "dose_mbq", "uptake_min", "tracer", "scanner", "smooth_fwhm_mm")
+MEASURES = (
+    *("lesion_count", "suv_max", "suv_peak", "suv_mean", "mtv_ml", "tlg_g", "dmax_mm", "sdmax_per_m"),
+    *("sul_max", "sul_peak", "suv_bsa_max", "liver_suv_mean", "liver_suv_sd", "blood_pool_suv_mean", "spleen_suv_mean"),
+    *(
+        "deauville",
+        "qpet",
+        *(f"{what}_{method}_{unit}" for method in METHODS for what, unit in (("mtv", "ml"), ("tlg", "g"))),
+    ),
+)
+
+
+def _delta_columns(quantity: str) -> tuple[str, ...]:
+    stem, unit = (quantity, "") if quantity.startswith("su") else (quantity[:3], quantity[3:])
+    return f"{stem}_baseline{unit}", f"{stem}_followup{unit}", f"{stem}_change{unit}", f"{stem}_change_pct"
+
+
+_DELTAS = tuple(column for quantity in QUANTITIES for column in _delta_columns(quantity))
+COLUMNS = {
+    "studies": (
+        *_STUDY,
+        "study_date",
+        "modality",
+        "status",
+        "reason",
+        "folder",
+        "method",
+        *MEASURES,
+        "ftv_ml",
+        *_ACQUISITION,
+        "overrides",
+    ),
+    "lesions": (*_STUDY, "lesion_id", "track_id", *(f.name for f in fields(Lesion)[1:])),
+    "response": (
+        *(*_PAIR, "status", "reason", *_RULES, "deauville", "new_lesions", "vanished_lesions", *_DELTAS),
+        *("same_quadrant", "mtv_ratio", "alignment_score", "review_rank", *(f"{rule}_rule" for rule in _RULES)),
+    ),
+    "lesion_changes": (*_PAIR, "track_id", "fate", "organ", "baseline_lesion_ids", "followup_lesion_ids", *_DELTAS),
+    "findings": (*_STUDY, "baseline", "code", "severity", "message", "remedy"),
+}
+
+
+def _status(findings: tuple[Finding, ...]) -> Row:
+    told = [
+        f"{f.message} {f.remedy}".strip() if f.severity == "error" else f.message
+        for f in findings
+        if f.severity != "info"
+    ]
+    return {"status": status_of(findings), "reason": " ".join(told)}
+
+
+def _times(value: float | None, factor: float | None) -> float | None:
+    return None if value is None or factor is None else value * factor
+
+
+def study_row(study: Stored) -> Row:
+    record, acquisition = study.record, study.record.acquisition
+    row = {name: getattr(record, name) for name in (*_STUDY, "study_date", "modality")}
+    row |= _status(record.findings) | {"folder": study.folder}
+    if not (found := record.measurements):
+        return row
+    burden, surface = found.burden, found.body_surface_m2
+    row |= {f.name: getattr(burden, f.name) for f in fields(Burden)} | {
+        name: getattr(acquisition, name) for name in _ACQUISITION
+    }
+    for method, totals in found.by_method.items():
+        row[f"mtv_{method}_ml"], row[f"tlg_{method}_g"] = totals or (None, None)
+    return row | {
+        "method": found.method,
+        "sdmax_per_m": _times(burden.dmax_mm, surface and 1e-3 / surface),
+        "sul_max": _times(burden.suv_max, found.sul_per_suv),
+        "sul_peak": _times(burden.suv_peak, found.sul_per_suv),
+        "suv_bsa_max": _times(
+            burden.suv_max, surface and acquisition.weight_kg and 10 * surface / acquisition.weight_kg
+        ),
+        "liver_suv_mean": found.liver and found.liver.suv_mean,
+        "liver_suv_sd": found.liver and found.liver.suv_sd,
+        "blood_pool_suv_mean": found.blood_pool and found.blood_pool.suv_mean,
+        "spleen_suv_mean": found.spleen_suv_mean,
+        "deauville": found.deauville,
+        "qpet": found.qpet,
+        "overrides": "; ".join(f"{name}={value}" for name, value in acquisition.overrides.items()),
+    }
+
+
+def lesion_rows(study: Stored, tracks: dict[int, int] | None) -> Iterator[Row]:
+    """At a first or only visit, a lesion's track id is its own id."""
+    record = study.record
+    for lesion in record.measurements.lesions if record.measurements else ():
+        own = lesion.lesion_id if lesion.status == "counted" else None
+        track_id = own if tracks is None else tracks.get(lesion.lesion_id)
+        yield {"patient_id": record.patient_id, "timepoint": record.timepoint, "track_id": track_id, **vars(lesion)}
+
+
+def _delta_cells(quantity: str, delta: Delta) -> Row:
+    return dict(zip(_delta_columns(quantity), (delta.before, delta.after, delta.absolute, delta.percent), strict=True))
+
+
+def pair_cells(patient_id: str, response: Response, first_visit: str) -> Row:
+    reference = "baseline" if response.baseline == first_visit else "previous"
+    return dict(zip(_PAIR, (patient_id, response.baseline, response.followup, reference), strict=True))
+
+
+def response_row(response: Response, study_findings: tuple[Finding, ...]) -> Row:
+    """A response is no surer than the two studies behind it."""
+    row = _status(response.findings)
+    if row["status"] == "ok" and status_of(study_findings) != "ok":
+        row = {"status": "review", "reason": "A study behind this response needs review."}
+    row |= {
+        name: getattr(response, name)
+        for name in ("deauville", "new_lesions", "vanished_lesions", "same_quadrant", "mtv_ratio")
+    }
+    for rule in _RULES:
+        row[rule], row[f"{rule}_rule"] = getattr(response, rule).category, getattr(response, rule).rule
+    for quantity, delta in response.deltas.items():
+        row |= _delta_cells(quantity, delta)
+    return row | {"alignment_score": round(response.alignment_score, 2), "review_priority": response.review_priority}
+
+
+def match_rows(response: Response, tracks: dict[str, dict[int, int]]) -> Iterator[Row]:
+    for match in response.matches:
+        row: Row = {
+            "track_id": response.track_of(match, tracks),
+            "fate": match.fate,
+            "organ": (match.before or match.after)[0].organ,
+        }
+        for side, lesions in (("baseline", match.before), ("followup", match.after)):
+            row[f"{side}_lesion_ids"] = " ".join(str(lesion.lesion_id or "faint") for lesion in lesions)
+        for quantity in QUANTITIES:
+            row |= _delta_cells(quantity, match.delta(quantity))
+        yield row
+
+
+def feature_row(studies: list[Stored], responses: list[Row]) -> Row:
+    """Visits are named by their order, since their own names differ between patients."""
+    row: Row = {"patient_id": studies[0].record.patient_id}
+    prefixes = {s.record.timepoint: f"followup{n}" if n else "baseline" for n, s in enumerate(studies)}
+    for study in studies:
+        cells = study_row(study)
+        row |= {f"{prefixes[study.record.timepoint]}_{name}": cells.get(name) for name in MEASURES}
+    for response in (r for r in responses if r["reference"] == "baseline"):
+        changes = ("new_lesions", "vanished_lesions", *(column for column in _DELTAS if column.endswith("_pct")))
+        row |= {f"{prefixes[response['followup']]}_{name}": response[name] for name in changes}
+    return row
+
+
+def clinical_rows(patients: list[list[Stored]]) -> list[Row]:
+    """A variable that changes between any patient's visits gets a column for each visit."""
+    varying = {
+        name
+        for studies in patients
+        for study in studies
+        for name, value in study.record.placement.clinical.items()
+        if any(other.record.placement.clinical.get(name, value) != value for other in studies)
+    }
+    return [
+        {
+            (f"followup{n}_{name}" if n else f"baseline_{name}") if name in varying else name: value
+            for n, study in enumerate(studies)
+            for name, value in study.record.placement.clinical.items()
+        }
+        for studies in patients
+    ]

@@ -1,0 +1,200 @@
+"""The main job: from scans to a results folder."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from tumetry.core.errors import InputError
+from tumetry.core.findings import Finding
+from tumetry.core.settings import Settings
+from tumetry.core.version import METHOD_VERSION
+from tumetry.nets.model import load_model
+from tumetry.workflows import store
+from tumetry.workflows.analyze import split_options
+from tumetry.workflows.discover import discover, nothing_found
+from tumetry.workflows.execute import Executor, Failure, executor
+from tumetry.workflows.plan import StudyPlan, short_hash
+from tumetry.workflows.progress import Progress, silent
+from tumetry.workflows.records import FolderRecord, PatientRecord, StudyRecord, read_record
+from tumetry.workflows.results import Results, RunSummary
+from tumetry.workflows.summarise import patient_key, write_summaries
+from tumetry.workflows.tasks import PatientTask, StudyTask
+
+Inputs = str | Path | Sequence[str | Path]
+
+
+def run(
+    inputs: Inputs,
+    out: str | Path,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    timeout_min: float = 30,
+    progress: Progress = silent,
+    **options: Any,
+) -> Results:
+    """Segment, measure, compare and report every study in folders, zips, image files or manifests.
+
+    Studies already in `out` are kept, and redone only if their inputs, settings or method changed. A study that fails
+    becomes a row with a reason. Options are settings, such as `method`, or a manifest's columns.
+    """
+    paths, out = as_paths(inputs), Path(out).absolute()
+    settings, request = split_options(options)
+    if any(path.exists() and out.exists() and path.samefile(out) for path in paths):
+        raise InputError("the results would be written into the input.", "Choose another -o.", out)
+    fresh = not out.exists()
+    with store.writing(out):
+        try:
+            found = discover(paths, request, out / store.STATE / "headers.sqlite", progress)
+            if not found.plans:
+                raise nothing_found(found, ", ".join(map(str, paths)))
+        except InputError:
+            if fresh:
+                shutil.rmtree(out, ignore_errors=True)
+            raise
+        FolderRecord(findings=tuple(found.findings)).save(out / store.STATE / "folder.json")
+        summary, log = RunSummary(findings=tuple(found.findings)), _logger(out / "run.log")
+        log(f"run started with {len(found.plans)} studies")
+        try:
+            with executor(jobs, scheduler, timeout_min) as pool:
+                _run_studies(found.plans, settings, out, pool, summary, log, progress)
+                _run_patients(out, pool, summary, log, progress)
+        finally:  # also after Ctrl-C, so that the tables show all that is done
+            write_summaries(out)
+        log(f"run ended: {summary}")
+    return Results(out, summary)
+
+
+def as_paths(inputs: Inputs) -> list[Path]:
+    return [Path(path).absolute() for path in ([inputs] if isinstance(inputs, str | Path) else inputs)]
+
+
+def _logger(path: Path) -> Callable[[str], None]:
+    def log(message: str) -> None:
+        with suppress(OSError), path.open("a", encoding="utf-8", errors="replace") as file:
+            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {message}\n")
+
+    return log
+
+
+def _run_studies(
+    plans: list[StudyPlan],
+    settings: Settings,
+    out: Path,
+    pool: Executor,
+    summary: RunSummary,
+    log: Callable[[str], None],
+    progress: Progress,
+) -> None:
+    stored = store.stored_studies(out)
+    folders = store.assign_folders(((p.request.patient_id, p.request.timepoint) for p in plans), stored)
+    method = f"{METHOD_VERSION} {load_model().sha256} {settings}"
+    todo = []
+    for plan in plans:
+        folder = out / folders[plan.request.patient_id, plan.request.timepoint]
+        task = StudyTask(plan, settings, folder, short_hash(method + plan.fingerprint(), 32))
+        if plan.error:
+            _record_failure(task, Failure("input_refused", plan.error), summary, log)
+        elif _reuse(task):
+            summary.reused += 1
+        else:
+            todo.append(task)
+    progress("Studies", 0, len(todo))
+    for done, (task, failure) in enumerate(pool.run(todo), 1):
+        if failure:
+            _record_failure(task, failure, summary, log)
+        else:
+            summary.analysed += 1
+            log(f"{task.name}: done")
+        progress("Studies", done, len(todo))
+    _mark_superseded(out, set(folders.values()))
+
+
+def _reuse(task: StudyTask) -> bool:
+    record = read_record(StudyRecord, task.folder / "result.json")
+    if not record or record.key != task.key or not all((task.folder / name).is_file() for name in store.STUDY_FILES):
+        return False
+    if record.placement != task.placement():
+        record.model_copy(update={"placement": task.placement()}).save(task.folder / "result.json")
+    (task.folder / "failure.json").unlink(missing_ok=True)
+    return True
+
+
+def _record_failure(task: StudyTask, failure: Failure, summary: RunSummary, log: Callable[[str], None]) -> None:
+    """An older result stays on disk, so that a slip in a manifest loses nothing."""
+    error = failure.error
+    finding = Finding(failure.code, "error", error.cause[:1].upper() + error.cause[1:], error.remedy)
+    task.record().model_copy(update={"error": finding}).save(task.folder / "failure.json")
+    summary.failures[task.name] = error
+    log(f"{task.name}: failed: {error.cause} {failure.trace}")
+
+
+def _mark_superseded(out: Path, current: set[str]) -> None:
+    """A scan that came back under a new time point's name must not be compared with its old self."""
+    stored = store.stored_studies(out)
+
+    def scan(record: StudyRecord) -> tuple:
+        pet = record.inputs.get("pet", {})
+        return record.patient_id, pet.get("study_uid") or pet.get("sha256")
+
+    scans = {scan(study.record) for study in stored if study.folder in current}
+    patients = {patient for patient, _ in scans}
+    for study in (study for study in stored if study.folder not in current and study.record.patient_id in patients):
+        record = study.record
+        if record.error and record.timepoint.startswith("row-"):  # a row that could not even be named
+            (out / study.folder / "failure.json").unlink()
+        elif not record.error and scan(record) in scans and not record.placement.superseded:
+            placement = record.placement.model_copy(update={"superseded": True})
+            record.model_copy(update={"placement": placement}).save(out / study.folder / "result.json")
+
+
+def _run_patients(
+    out: Path, pool: Executor, summary: RunSummary, log: Callable[[str], None], progress: Progress
+) -> None:
+    todo = []
+    current = (study for study in store.stored_studies(out) if not study.record.placement.superseded)
+    for patient_id, group in groupby(current, lambda study: study.record.patient_id):
+        studies = list(group)
+        folder, visits = (out / studies[0].folder).parent, tuple(out / s.folder for s in studies if not s.record.error)
+        task = PatientTask(patient_id, folder, visits, patient_key(studies))
+        record = read_record(PatientRecord, folder / "response.json")
+        if record and record.key == task.key and record.responses and (folder / "report.html").exists():
+            continue
+        for stale in ("response.json", "report.html"):
+            (folder / stale).unlink(missing_ok=True)
+        if len(visits) > 1 and (obstacle := _obstacle(studies)):
+            PatientRecord(patient_id=patient_id, key=task.key, findings=(obstacle,)).save(folder / "response.json")
+        elif len(visits) > 1:
+            todo.append(task)
+    for done, (task, failure) in enumerate(pool.run(todo), 1):
+        if failure:
+            finding = Finding(
+                failure.code, "error", f"The visits could not be compared: {failure.error.cause}", failure.error.remedy
+            )
+            PatientRecord(patient_id=task.name, key=task.key, findings=(finding,)).save(task.folder / "response.json")
+            summary.failures[task.name] = failure.error
+        log(f"{task.name}: " + (f"comparison failed: {failure.error.cause} {failure.trace}" if failure else "compared"))
+        progress("Patients", done, len(todo))
+
+
+def _obstacle(studies: list[store.Stored]) -> Finding | None:
+    """A later visit must never stand in for a baseline that failed, nor a guess for the order of visits."""
+    records = [study.record for study in studies]
+    first = records[0] if all(r.study_date for r in records) else min(records, key=lambda r: r.placement.row)
+    if first.error:
+        return Finding(
+            "baseline_failed", "warning", "The first visit failed, so there is no response.", "Mend it and run again."
+        )
+    done = [record for record in records if not record.error]
+    dated = all(record.study_date for record in done)
+    if len({(r.study_date, r.placement.clock_s, r.placement.row) if dated else r.placement.row for r in done}) < len(
+        done
+    ):
+        return Finding(
+            "order_unknown", "warning", "The order of the visits is unknown.", "List them in one manifest, in order."
+        )
+    return None

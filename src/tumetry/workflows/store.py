@@ -1,0 +1,149 @@
+"""The results folder: where each study lives, and how it is written and read back."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from tumetry.core.errors import InputError
+from tumetry.core.grid import Grid, reorient
+from tumetry.core.images import Image, LabelMap
+from tumetry.core.lesions import PetAnalysis
+from tumetry.core.organs import ORGAN_NAMES
+from tumetry.core.studies import PetStudy
+from tumetry.io.atomic import PARTIAL_SUFFIX, replacing
+from tumetry.io.nifti import SUV_DESCRIPTION, read_nifti, write_nifti
+from tumetry.workflows.plan import short_hash
+from tumetry.workflows.records import FolderRecord, StudyRecord, read_record
+
+STATE = ".tumetry"
+STUDY_FILES = ("suv.nii.gz", "lesions.nii.gz", "organs.nii.gz", "outlines.npz", "report.html")
+TABLES = ("studies", "lesions", "response", "lesion_changes", "features", "findings")
+_PLAIN_NAME = re.compile(
+    r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))(?!.*\.(csv|html|md|json|log|)$)[a-z0-9][a-z0-9._-]{0,63}", re.I | re.A
+)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A study in a results folder. `folder` is relative to it, with forward slashes."""
+
+    folder: str
+    record: StudyRecord
+
+
+def is_results_folder(path: Path) -> bool:
+    return (path / STATE).is_dir() or ((path / "studies.csv").is_file() and any(path.glob("*/*/result.json")))
+
+
+@contextmanager
+def writing(out: Path) -> Iterator[None]:
+    """Hold a results folder against other runs, creating it if need be."""
+    if out.exists() and not is_results_folder(out):
+        ours = ("index.html", "methods.md", "run.log", *(f"{table}.csv" for table in TABLES))
+        if not out.is_dir() or any((out / name).exists() for name in ours):
+            raise InputError(
+                "it is not a results folder, and has files that a run would replace.", "Choose another -o.", out
+            )
+    (out / STATE).mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(out / STATE / "lock").acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise InputError("another run is writing to this folder.", "Wait for it, or choose another -o.", out) from error
+    with lock:
+        read_record(FolderRecord, out / STATE / "folder.json")
+        for depth in ("", "*/", "*/*/"):
+            for leftover in out.glob(f"{depth}.{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+        yield
+
+
+def stored_studies(out: Path) -> list[Stored]:
+    """Every study in the folder, by patient and then in time order. A failure hides an older result."""
+    found = []
+    for folder in sorted(out.glob("[!.]*/[!.]*")):
+        record = read_record(StudyRecord, folder / "failure.json") or read_record(StudyRecord, folder / "result.json")
+        if record:
+            found.append(Stored(folder.relative_to(out).as_posix(), record))
+    undated = {study.record.patient_id for study in found if not study.record.study_date and not study.record.error}
+
+    def order(study: Stored) -> tuple:
+        record = study.record
+        when = ("", 0.0) if record.patient_id in undated else (record.study_date or "9", record.placement.clock_s)
+        return (record.patient_id, when, record.placement.row, record.timepoint)
+
+    return sorted(found, key=order)
+
+
+def assign_folders(wanted: Iterable[tuple[str, str]], stored: list[Stored]) -> dict[tuple[str, str], str]:
+    """A folder for each patient and time point. No two share one, even where the file system ignores case."""
+    names: dict[tuple[str, str], str] = {}
+    for study in stored:
+        patient, timepoint = study.folder.split("/")
+        names["", study.record.patient_id], names[patient, study.record.timepoint] = patient, timepoint
+    taken = {(parent, name.casefold()) for (parent, _), name in names.items()}
+
+    def name_in(parent: str, text: str) -> str:
+        if (parent, text) not in names:
+            name = text
+            if not _PLAIN_NAME.fullmatch(text) or (parent, text.casefold()) in taken:
+                letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+                name = f"{re.sub(r'[^A-Za-z0-9]+', '-', letters)[:40]}-{short_hash(text, 10)}".lstrip("-")
+            names[parent, text] = name
+            taken.add((parent, name.casefold()))
+        return names[parent, text]
+
+    return {(p, t): f"{name_in('', p)}/{name_in(name_in('', p), t)}" for p, t in sorted(wanted)}
+
+
+def save_study(folder: Path, analysis: PetAnalysis, record: StudyRecord, report: str) -> None:
+    """Write everything beside the old files first. `result.json` comes last, and vouches for the rest."""
+    study = analysis.study
+    images = ((study.suv.values, SUV_DESCRIPTION), (analysis.label_map().values, ""), (analysis.organs.values, ""))
+
+    def write(path: Path, image: tuple[np.ndarray, str]) -> None:
+        write_nifti(path, *reorient(image[0], study.suv.grid, like=study.stored_grid), image[1])
+
+    with ExitStack() as files:
+        *volumes, outlines, page = (files.enter_context(replacing(folder / name)) for name in STUDY_FILES)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(write, volumes, images))
+        with outlines.open("wb") as file:
+            arrays = {str(lesion_id): voxels.astype(np.uint32) for lesion_id, voxels in analysis.outlines.items()}
+            np.savez(file, allow_pickle=False, unknown=study.unknown_voxels.astype(np.uint32), **arrays)
+        page.write_text(report, encoding="utf-8", errors="replace")
+        (folder / "result.json").unlink(missing_ok=True)
+    record.save(folder / "result.json")
+    (folder / "failure.json").unlink(missing_ok=True)
+
+
+def load_analysis(folder: Path) -> PetAnalysis:
+    """A stored study, without its CT."""
+    record = read_record(StudyRecord, folder / "result.json")
+    if not record or not record.measurements:
+        raise InputError("it holds no finished study.", "Run tumetry on that study again.", folder)
+    values, stored_grid = read_nifti(folder / "suv.nii.gz")
+    values = reorient(values, stored_grid)[0]
+    grid = Grid(values.shape, np.array(record.grid_affine), record.frame_of_reference)
+    organs = LabelMap(reorient(*read_nifti(folder / "organs.nii.gz"))[0], grid, ORGAN_NAMES, "automatic")
+    with np.load(folder / "outlines.npz", allow_pickle=False) as arrays:
+        outlines = {int(name): arrays[name].astype(int) for name in arrays.files if name != "unknown"}
+        unknown = arrays["unknown"].astype(int)
+    study = PetStudy(
+        Image(values, grid, "SUV"),
+        stored_grid,
+        record.acquisition,
+        unknown_voxels=unknown,
+        inputs=record.inputs,
+        patient_id=record.patient_id,
+        timepoint=record.timepoint,
+        study_date=record.study_date,
+        person_marks=record.person_marks,
+    )
+    return PetAnalysis(study, record.settings, record.measurements, outlines, organs)

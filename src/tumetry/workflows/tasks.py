@@ -1,0 +1,91 @@
+"""The two units of work, which run alike in this process, in a worker or on a cluster."""
+
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from tumetry.core.settings import Settings
+from tumetry.core.version import __version__
+from tumetry.io.atomic import write_text
+from tumetry.io.dicom.series import Series
+from tumetry.nets.model import load_model
+from tumetry.report.study import study_report
+from tumetry.workflows.analyze import analyze_study, compare
+from tumetry.workflows.plan import StudyPlan
+from tumetry.workflows.reading import load_study
+from tumetry.workflows.records import PatientRecord, Placement, StudyRecord
+from tumetry.workflows.store import load_analysis, save_study
+
+
+@dataclass(frozen=True)
+class StudyTask:
+    plan: StudyPlan
+    settings: Settings
+    folder: Path
+    key: str
+
+    @property
+    def name(self) -> str:
+        return self.plan.name
+
+    def placement(self) -> Placement:
+        pet, request = self.plan.pet, self.plan.request
+        return Placement(
+            clock_s=pet.study_clock_s if isinstance(pet, Series) else 0, row=request.row, clinical=request.clinical
+        )
+
+    def record(self) -> StudyRecord:
+        """What is known before any work is done."""
+        request = self.plan.request
+        return StudyRecord(
+            patient_id=request.patient_id,
+            timepoint=request.timepoint,
+            study_date=request.study_date.isoformat() if request.study_date else None,
+            placement=self.placement(),
+            key=self.key,
+            settings=self.settings,
+        )
+
+    def __call__(self) -> None:
+        study = load_study(self.plan, self.settings)
+        analysis = analyze_study(study, self.settings)
+        libraries = {name: version(name) for name in ("numpy", "scipy", "pydicom", "nibabel", "openvino")}
+        finished = {
+            "acquisition": study.acquisition,
+            "measurements": analysis.measurements,
+            "inputs": study.inputs,
+            "models": {"anatomy": load_model().sha256},
+            "versions": {"tumetry": __version__, "python": platform.python_version(), **libraries},
+            "person_marks": study.person_marks,
+            "grid_affine": study.suv.grid.affine.tolist(),
+            "frame_of_reference": study.suv.grid.frame_of_reference,
+        }
+        save_study(self.folder, analysis, self.record().model_copy(update=finished), study_report(analysis))
+
+
+@dataclass(frozen=True)
+class PatientTask:
+    """Compare each visit with the baseline and with the visit before it. `visits` are study folders in time order."""
+
+    name: str
+    folder: Path
+    visits: tuple[Path, ...]
+    key: str
+
+    def __call__(self) -> None:
+        from tumetry.report.patient import Visit, patient_report
+        from tumetry.response.tracks import assign_tracks
+
+        baseline = previous = load_analysis(self.visits[0])
+        visits, responses = [Visit.of(baseline, f"{self.visits[0].name}/report.html")], []
+        for folder in self.visits[1:]:
+            current = load_analysis(folder)
+            responses += [compare(earlier, current).response for earlier in dict.fromkeys((baseline, previous))]
+            visits.append(Visit.of(current, f"{folder.name}/report.html"))
+            previous = current
+        tracks = assign_tracks({v.timepoint: [f.lesion_id for f in v.lesions.counted] for v in visits}, responses)
+        write_text(self.folder / "report.html", patient_report(self.name, visits, responses, tracks))
+        PatientRecord(patient_id=self.name, key=self.key, responses=tuple(responses), tracks=tracks).save(
+            self.folder / "response.json"
+        )
