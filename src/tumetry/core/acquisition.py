@@ -52,6 +52,7 @@ class PetHeader:
 
     units: str
     slices: tuple[SliceHeader, ...]
+    first_frame: tuple[SliceHeader, ...] = ()  # where `slices` are a later frame of a dynamic series
     attenuation_corrected: bool = True
     suv_type: str = ""
     decay_correction: str = ""

@@ -65,7 +65,10 @@ def _splittings(path: Path) -> Iterable[tuple[str, list[list[str]]]]:
     text = str(from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best() or "")
     for delimiter in ",;\t|":
         try:
-            yield delimiter, list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
+            rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
+            if rows and rows[-1] and "\n" in rows[-1][-1] and not text.rstrip().endswith('"'):
+                raise csv.Error(f"a quote in row {len(rows)} is never closed")
+            yield delimiter, rows
         except csv.Error as error:
             raise InputError(
                 f"the table is not valid CSV ({error}).", "Save it again as CSV or Excel.", path

@@ -28,7 +28,7 @@ def mean_count_delay_s(duration_s: float | None, half_life_s: float) -> float:
 
 
 def first_slice(header: PetHeader) -> tuple[SliceHeader, Moment] | None:
-    timed = [(s, s.acquired) for s in header.slices if s.acquired]
+    timed = [(s, s.acquired) for s in header.first_frame or header.slices if s.acquired]
     return min(timed, key=lambda t: (_apart_s(t[1], timed[0][1]), t[0].frame_reference_s or 0)) if timed else None
 
 

@@ -39,14 +39,14 @@ def suv_peak(suv: Image, voxels: np.ndarray, unknown: np.ndarray | None = None) 
 
 @lru_cache(maxsize=8)
 def _sphere(axes: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Voxel offsets and the share of the sphere in each, by counting points spread evenly through it."""
-    line = (np.arange(56) - 27.5) / 28 * PEAK_RADIUS_MM
-    points = np.stack(np.meshgrid(line, line, line), axis=-1).reshape(-1, 3)
-    index = np.rint(points[(points**2).sum(axis=1) <= PEAK_RADIUS_MM**2] @ np.linalg.inv(np.reshape(axes, (3, 3))).T)
-    reach = np.abs(index).max(axis=0).astype(int)
-    counts = np.bincount(np.ravel_multi_index(tuple((index.astype(int) + reach).T), 2 * reach + 1))
-    offsets = np.stack(np.unravel_index(np.flatnonzero(counts), 2 * reach + 1), axis=1) - reach
-    return offsets, (counts[counts > 0] / counts.sum()).astype(np.float32)
+    """Voxel offsets and the share of the sphere in each, from points about 0.3 mm apart in every voxel."""
+    matrix = np.reshape(axes, (3, 3))
+    reach = np.floor(PEAK_RADIUS_MM * np.linalg.norm(np.linalg.inv(matrix), axis=1) + 0.5).astype(int)
+    parts = np.clip(np.ceil(np.linalg.norm(matrix, axis=0) / 0.3), 1, 40).astype(int)
+    z, y, x = np.ix_(*((np.arange((2 * r + 1) * n) + 0.5) / n - r - 0.5 for r, n in zip(reach, parts, strict=True)))
+    inside = sum((row[0] * z + row[1] * y + row[2] * x) ** 2 for row in matrix) <= PEAK_RADIUS_MM**2
+    counts = np.reshape(inside, np.c_[2 * reach + 1, parts].ravel()).sum(axis=(1, 3, 5))
+    return np.argwhere(counts) - reach, (counts[counts > 0] / counts.sum()).astype(np.float32)
 
 
 def suv_mean(suv: Image, voxels: np.ndarray, unknown: np.ndarray) -> float:

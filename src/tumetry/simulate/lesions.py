@@ -40,12 +40,12 @@ class Tumour:
 
 
 def cut_out(suv: Image, mask: np.ndarray) -> Image:
-    """A real tumour's uptake, scaled to a maximum of 1 and centred on the origin, with 0 outside its outline."""
+    """A real tumour's uptake, centred on the origin, with 0 outside its outline."""
     box = bounding_box(mask, 1)
-    values = np.where(mask[box], suv.values[box] / suv.values[mask].max(), 0).astype(np.float32)
+    values = np.where(mask[box], suv.values[box], 0).astype(np.float32)
     affine = suv.grid.crop(box).affine
     affine[:3, 3] = -affine[:3, :3] @ np.array(ndimage.center_of_mass(mask[box]))
-    return Image(values, Grid(values.shape, affine), "1")
+    return Image(values, Grid(values.shape, affine), "SUV")
 
 
 def footprint(tumour: Tumour, grid: Grid) -> tuple[Box, np.ndarray, np.ndarray] | None:
@@ -67,7 +67,7 @@ def footprint(tumour: Tumour, grid: Grid) -> tuple[Box, np.ndarray, np.ndarray] 
         placed = Grid(pattern.grid.shape, affine)
         fill = resample(Image((pattern.values > 0).astype(np.float32), placed, "1"), local).values
         uptake = resample(Image(pattern.values, placed, "1"), local).values / np.maximum(fill, 1e-3)
-        return box, fill, uptake * tumour.suv
+        return box, fill, uptake * (tumour.suv / pattern.values.max())
 
     scale = grid.spacing_mm / radii_mm
     radius = np.sqrt(sum(((axis - c) * s) ** 2 for axis, c, s in zip(np.ogrid[box], centre, scale, strict=True)))

@@ -98,7 +98,7 @@ def prepare_series(series: Series, request: Request) -> tuple[Stack, Conversion]
     """The geometry and the SUV factors of a PET series, from its headers alone."""
     stack = stack_series(series.files(), series.frame_of_reference, request.frame)
     with blaming(series.example):
-        conversion = suv_conversion(read_pet_header(stack.slices), request.overrides)
+        conversion = suv_conversion(read_pet_header(stack), request.overrides)
     findings = [*stack.findings, *conversion.findings]
     if len(stack.slices) < series.stated_slice_count:
         message = f"The header lists {series.stated_slice_count} slices, and {len(stack.slices)} were found. An end is missing."

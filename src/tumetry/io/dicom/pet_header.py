@@ -1,6 +1,7 @@
 """The tags of a PET series that SUV depends on, from classic or enhanced files."""
 
 import re
+from dataclasses import replace
 
 import pydicom
 
@@ -8,7 +9,7 @@ from tumetry.core.acquisition import PetHeader, SliceHeader, is_ge
 from tumetry.core.errors import InputError
 from tumetry.io.dicom.instances import Tags
 from tumetry.io.dicom.pixels import rescale
-from tumetry.io.dicom.stack import Slice
+from tumetry.io.dicom.stack import Stack
 from tumetry.io.dicom.values import date_time, moment, number, parsing, read_dataset, text
 
 _MAPPED_UNITS = {
@@ -22,9 +23,10 @@ _MAPPED_UNITS = {
 }
 
 
-def read_pet_header(slices: list[Slice]) -> PetHeader:
-    with parsing(slices[0].source):
-        return pet_header(read_dataset(slices[0].source), [s.tags for s in slices])
+def read_pet_header(stack: Stack) -> PetHeader:
+    with parsing(stack.slices[0].source):
+        header = pet_header(read_dataset(stack.slices[0].source), [s.tags for s in stack.slices])
+        return replace(header, first_frame=tuple(_slice_header(s.tags, header.manufacturer) for s in stack.first_frame))
 
 
 def pet_header(dataset: pydicom.Dataset, slices: list[Tags]) -> PetHeader:

@@ -32,6 +32,7 @@ class Slice:
 @dataclass(frozen=True, eq=False)
 class Stack:
     slices: list[Slice]
+    first_frame: list[Slice]
     grid: Grid
     findings: tuple[Finding, ...]
 
@@ -151,7 +152,9 @@ def stack_series(files: Files, frame_of_reference: str = "", frame: int | None =
         findings.append(Finding("slices_left_out", "info", message))
     if repeats := sum(len(s.copies) for s in chosen):
         findings.append(Finding("duplicate_files", "info", f"{repeats} file(s) were present twice, and read once."))
-    return Stack(chosen, _grid(chosen, frame_of_reference), tuple(findings))
+    return Stack(
+        chosen, [place[0] for place in places] if frames > 1 else [], _grid(chosen, frame_of_reference), tuple(findings)
+    )
 
 
 def _grid(slices: list[Slice], frame_of_reference: str) -> Grid:
