@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 
 
 def test_the_built_in_model_is_small_and_has_its_card():
-    assert load_model().weights.stat().st_size < 10e6
+    assert load_model().weights().stat().st_size < 10e6
     assert "CC BY-NC 4.0" in (BUILT_IN / "card.md").read_text(encoding="utf-8")
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tumetry.workflows.demo import demo
     from tumetry.workflows.evaluate import evaluate_agreement, evaluate_masks
     from tumetry.workflows.inspect import inspect
+    from tumetry.workflows.models import add_model, list_models, open_model
     from tumetry.workflows.results import open_results
     from tumetry.workflows.run import run
     from tumetry.workflows.train_anatomy import train_anatomy
@@ -18,13 +19,16 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "__version__",
+    "add_model",
     "analyze",
     "compare",
     "demo",
     "evaluate_agreement",
     "evaluate_masks",
     "inspect",
+    "list_models",
     "measure",
+    "open_model",
     "open_results",
     "read_study",
     "run",
@@ -38,6 +42,7 @@ _WORKFLOWS = {
     **dict.fromkeys(("analyze", "compare", "measure", "read_study", "segment", "write_report"), "analyze"),
     **dict.fromkeys(("evaluate_agreement", "evaluate_masks"), "evaluate"),
     **{name: name for name in ("demo", "inspect", "run", "train_anatomy")},
+    **dict.fromkeys(("add_model", "list_models", "open_model"), "models"),
     "open_results": "results",
 }
 

@@ -21,6 +21,15 @@ def _widths(context: click.Context, option: click.Parameter, entries: tuple[str,
     "--method", type=click.Choice(list(METHODS)), help="Where a lesion's edge is.  [default: 41pct, or a mask's own]"
 )
 @click.option("--preset", type=click.Choice(list(PRESETS)), help="Follow a published method.")
+@click.option("--model", metavar="MODEL", help="A network that marks lesions, by folder or installed name.")
+@click.option("--followup-model", metavar="MODEL", help="Another for every visit after a patient's first.")
+@click.option("--organ-model", metavar="MODEL", help="A network that marks organs.")
+@click.option("--exact", is_flag=True, help="Run imported models with nnU-Net's own tiles, folds and precision.")
+@click.option("--ensemble", is_flag=True, help="Use every fold of an imported model, not only the first.")
+@click.option("--mirror", is_flag=True, help="Average an imported model over mirror images. Up to 8 times slower.")
+@click.option(
+    "--device", type=click.Choice(["auto", "cpu", "cuda"]), help="Where imported models run.  [default: auto]"
+)
 @click.option("--structures", metavar="NAME,...", help="The structures or segments of a mask that are tumour.")
 @click.option("--series", metavar="NAME", help="The PET series to use, by number, UID or description.")
 @click.option("--frame", type=click.IntRange(1), metavar="N", help="The frame of a dynamic or gated PET, from 1.")

@@ -26,3 +26,12 @@ def blaming(path: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(error.cause, error.remedy, error.path or path) from error
+
+
+@contextmanager
+def needs_extra(extra: str, job: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        remedy = f'In the tumetry source folder, run: pip install ".[{extra}]"'
+        raise InputError(f"{job} needs the [{extra}] extra ({error.name} is not installed).", remedy) from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,17 +91,27 @@ class Grid:
         affine[:3, 3] = self.to_patient([side.start for side in box])
         return Grid(tuple(int(side.stop - side.start) for side in box), affine, self.frame_of_reference)
 
-    def respaced(self, spacing_mm: ArrayLike) -> Grid:
+    def respaced(self, spacing_mm: ArrayLike, count: Callable[[float], int] = lambda n: math.ceil(n - 1e-3)) -> Grid:
         """The same field of view, about the same centre, with another voxel size."""
         scale = np.asarray(spacing_mm, float) / self.spacing_mm
-        shape = np.maximum(1, np.ceil(np.array(self.shape) / scale - 1e-3)).astype(int)
+        shape = np.array([max(1, count(n)) for n in self.shape / scale])
         affine = self.affine.copy()
         affine[:3, :3] *= scale
         affine[:3, 3] = self.to_patient((np.array(self.shape) - 1 - (shape - 1) * scale) / 2)
         return Grid(tuple(map(int, shape)), affine, self.frame_of_reference)
 
 
-def reorient(values: np.ndarray, grid: Grid, like: Grid | None = None) -> tuple[np.ndarray, Grid]:
+def oriented_like(code: str) -> Grid:
+    """A grid with the axes of a NIfTI file whose orientation is `code`, such as RAS."""
+    directions = ["LPSRAI".find(letter) for letter in code.upper()[::-1]]
+    if -1 in directions or sorted(direction % 3 for direction in directions) != [0, 1, 2]:
+        raise InputError(f"{code} is not an orientation.", "Give one letter for each axis, such as RAS, LAS or LPS.")
+    affine = np.eye(4)
+    affine[:3, :3] = np.c_[np.eye(3), -np.eye(3)][:, directions]
+    return Grid((1, 1, 1), affine)
+
+
+def reorient(values: np.ndarray, grid: Grid, like: Grid | None = None, copy: bool = True) -> tuple[np.ndarray, Grid]:
     """Flip and permute the axes to run as those of `like` do, or canonically. No value changes."""
     wanted = np.eye(3)[::-1] if like is None else like.affine[:3, :3] / like.spacing_mm
     alignment = wanted.T @ (grid.affine[:3, :3] / grid.spacing_mm)
@@ -111,4 +122,4 @@ def reorient(values: np.ndarray, grid: Grid, like: Grid | None = None) -> tuple[
             values = np.flip(values, axis)
             affine[:, 3] += affine[:, axis] * (values.shape[axis] - 1)
             affine[:, axis] *= -1
-    return np.ascontiguousarray(values), Grid(values.shape, affine, grid.frame_of_reference)
+    return np.ascontiguousarray(values) if copy else values, Grid(values.shape, affine, grid.frame_of_reference)

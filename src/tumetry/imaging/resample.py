@@ -1,5 +1,7 @@
 """Moving arrays between grids, by patient coordinates."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 from scipy import ndimage
 
@@ -23,13 +25,21 @@ def resample(image: Image, grid: Grid, outside: float = 0.0) -> Image:
         return Image(np.where(covered, values, np.float32(outside)), grid, image.unit)
 
     weights = [_tent_weights(_positions(mapping, grid, a), mapping[a, a], image.grid.shape[a]) for a in range(3)]
-    planes = np.empty((image.grid.shape[0], *grid.shape[1:]), np.float32)
-    for index, plane in enumerate(image.values):  # plane by plane, so that a large CT is never copied whole
-        planes[index] = weights[1] @ plane.astype(np.float32, copy=False) @ weights[2].T
-    values = (weights[0] @ planes.reshape(len(planes), -1)).reshape(grid.shape)
+    values = apply_weights(image.values, weights)
     for axis, matrix in enumerate(weights):
         np.moveaxis(values, axis, 0)[~matrix.any(axis=1)] = outside
     return Image(values, grid, image.unit)
+
+
+def apply_weights(planes: Iterable[np.ndarray], weights: Sequence[np.ndarray]) -> np.ndarray:
+    """Multiply each axis by its (new, old) matrix. It goes plane by plane, so a large CT is never copied whole."""
+    deep, down, across = (None if m.shape[0] == m.shape[1] and (m == np.eye(len(m))).all() else m for m in weights)
+    values = np.empty((weights[0].shape[1], len(weights[1]), len(weights[2])), np.float32)
+    for index, plane in enumerate(planes):
+        plane = plane.astype(np.float32, copy=False)
+        plane = plane if down is None else down @ plane
+        values[index] = plane if across is None else plane @ across.T
+    return values if deep is None else (deep @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
 
 
 def resample_labels(labels: np.ndarray, source: Grid, grid: Grid) -> np.ndarray:

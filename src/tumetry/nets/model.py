@@ -12,32 +12,75 @@ from tumetry.core.errors import InputError
 BUILT_IN = Path(__file__).parent / "anatomy"
 
 
+class Channel(pydantic.BaseModel, frozen=True, extra="forbid"):
+    """One input. `fixed` clips to `low` and `high`, then subtracts `mean` and divides by `sd`."""
+
+    role: Literal["suv", "ct"]
+    normalisation: Literal["log1p", "fixed", "zscore", "zscore-nonzero", "unit-range", "rgb", "none"]
+    mean: float = 0.0
+    sd: float = 1.0
+    low: float = 0.0
+    high: float = 0.0
+
+
 class ModelSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
-    """Spacing and patch are in canonical array order: head, back, left."""
+    """Spacing, patch and mirror axes are in the network's own axis order. A 2-D network has a patch one slice deep.
+
+    That order is the reverse of a NIfTI file's in `orientation`, permuted by `transpose`.
+    """
 
     format_version: Literal[1] = 1
     name: str
-    input: Literal["log1p_suv"]
-    spacing_mm: tuple[float, float, float]
-    patch: tuple[int, int, int]
-    labels: tuple[str, ...]
+    kind: Literal["anatomy", "nnunet"]
+    channels: tuple[Channel, ...]
+    orientation: str = "LPS"  # or "stored", to take each scan as its file has it
+    transpose: tuple[int, int, int] = (0, 1, 2)
+    spacing_mm: tuple[pydantic.PositiveFloat | None, pydantic.PositiveFloat, pydantic.PositiveFloat]
+    patch: tuple[pydantic.PositiveInt, pydantic.PositiveInt, pydantic.PositiveInt]
+    labels: tuple[tuple[int, str], ...]
+    lesion_labels: tuple[int, ...] = ()
+    region_order: tuple[int, ...] = ()
+    folds: pydantic.PositiveInt = 1
+    separate_head: bool = False
+    mirror_axes: tuple[int, ...] = ()
+    resampling_orders: tuple[int, int, int, int] = (3, 0, 1, 0)  # inputs, then scores: in plane and across thick slices
+    separate_thick_axis: bool | None = None
+    source: str = ""
+    source_sha256: str = ""
+    licence: str = ""
 
 
 @dataclass(frozen=True)
 class Model:
     spec: ModelSpec
-    weights: Path
+    folder: Path
     sha256: str
+
+    def weights(self, fold: int = 0) -> Path:
+        return self.folder / f"fold-{fold}.onnx"
+
+    def head(self, fold: int = 0) -> Path:
+        """With `separate_head`, the network stops at its features, and this matrix turns them into class scores."""
+        return self.folder / f"head-{fold}.npy"
+
+
+def read_spec(folder: Path) -> ModelSpec:
+    try:
+        return ModelSpec.model_validate_json((folder / "model.json").read_bytes())
+    except (OSError, pydantic.ValidationError) as error:
+        raise InputError(
+            "it is not a model folder that this release can read.",
+            "For an nnU-Net folder, run `tumetry models add` first. For a newer model, upgrade tumetry.",
+            folder,
+        ) from error
 
 
 def load_model(folder: Path = BUILT_IN) -> Model:
-    weights = folder / "weights.onnx"
-    try:
-        spec = ModelSpec.model_validate_json((folder / "model.json").read_bytes())
-        return Model(spec, weights, hashlib.sha256(weights.read_bytes()).hexdigest())
-    except (OSError, pydantic.ValidationError) as error:
-        raise InputError(
-            "it is not a model folder that this version can read.",
-            "Give a folder that holds the model.json and weights.onnx that tumetry wrote.",
-            folder,
-        ) from error
+    model, digest = Model(read_spec(folder), folder, ""), hashlib.sha256()
+    for fold in range(model.spec.folds):
+        for path in (folder / "model.json", model.weights(fold), *[model.head(fold)] * model.spec.separate_head):
+            if not path.is_file():
+                raise InputError("a file of the model is missing.", "Add or copy the model again.", path)
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return Model(model.spec, folder, digest.hexdigest())

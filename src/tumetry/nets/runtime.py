@@ -1,8 +1,9 @@
-"""Running ONNX weights on the CPU with OpenVINO."""
+"""Running ONNX weights: with OpenVINO on the CPU, and with torch on CUDA."""
 
 import os
+import shutil
 from collections.abc import Callable
-from functools import lru_cache
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -10,22 +11,54 @@ from tumetry.core.errors import InputError
 from tumetry.nets.model import Model
 
 Network = Callable[[np.ndarray], np.ndarray]
+"""From (1, channel, ...) to (1, class, ...). The array that it returns may be overwritten by the next call."""
 
 
-@lru_cache(maxsize=2)
-def compile_network(model: Model) -> Network:
-    """Compiled once for each process. The array that it returns is overwritten by the next call."""
+def choose_device(device: str) -> str:
+    """torch is slow to import, so `auto` asks it only where an NVIDIA driver is installed."""
+    if device == "cuda" or (device == "auto" and shutil.which("nvidia-smi")):
+        if find_spec("torch") and find_spec("onnx"):
+            import torch
+
+            if torch.cuda.is_available():
+                return "cuda"
+        if device == "cuda":
+            raise InputError(
+                "no CUDA device can be used.", "Install the [train] extra with a CUDA torch, or use --device cpu."
+            )
+    return "cpu"
+
+
+def compile_network(model: Model, fold: int = 0, exact: bool = True, device: str = "cpu") -> Network:
+    """`exact` asks for 32-bit floats. Otherwise 16 bits are used where the hardware has them."""
+    if device == "cuda":
+        from tumetry.nets.torch_graph import torch_network
+
+        return torch_network(model.weights(fold), device, half=not exact)
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # must precede the import, which otherwise contacts a server
     import openvino
 
-    # Full precision, so that a scan gives the same lesions on every CPU.
-    options = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": "NO"}
+    options = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": "NO"} | (
+        {"INFERENCE_PRECISION_HINT": "f32"} if exact else {}
+    )
     if threads := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]:
         options["INFERENCE_NUM_THREADS"] = threads
     try:
         core = openvino.Core()
         # From bytes, so that the file cannot name other files as its weights.
-        request = core.compile_model(core.read_model(model.weights.read_bytes()), "CPU", options).create_infer_request()
+        compiled = core.compile_model(core.read_model(model.weights(fold).read_bytes()), "CPU", options)
     except RuntimeError as error:
-        raise InputError("the model's weights are damaged.", "Copy the model folder again.", model.weights) from error
-    return lambda batch: request.infer([batch], share_inputs=True, share_outputs=True)[0]
+        raise InputError(
+            "the model's weights are damaged.", "Add or copy the model again.", model.weights(fold)
+        ) from error
+    request = compiled.create_infer_request()
+
+    def network(batch: np.ndarray) -> np.ndarray:
+        return request.infer([batch], share_inputs=True, share_outputs=True)[0]
+
+    def one_of_many(batch: np.ndarray) -> np.ndarray:
+        scores = network(batch).copy()
+        compiled.release_memory()  # or every fold would hold its own gigabyte of workspace
+        return scores
+
+    return one_of_many if fold else network

@@ -1,7 +1,8 @@
-"""Running a network over a volume in overlapping tiles."""
+"""Running a network over a volume in overlapping tiles. Every model goes through here."""
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,24 +14,41 @@ def tile_starts(size: int, patch: int, overlap: float) -> list[int]:
     return np.rint(np.linspace(0, size - patch, count)).astype(int).tolist()
 
 
-def blended_probabilities(network: Network, channels: np.ndarray, patch: tuple[int, ...], overlap: float) -> np.ndarray:
-    """Class probabilities for (channel, ...) input. Tiles count most at their centres, where they see most."""
+def blended_planes(
+    network: Network, channels: np.ndarray, patch: tuple[int, ...], overlap: float, sigma: float = 1 / 8
+) -> Iterator[np.ndarray]:
+    """The (class, row, column) scores of each plane of a (channel, ...) volume, in order.
+
+    Tiles are weighted by a Gaussian of `sigma` patches, because they see most at their centres. A plane is given up
+    as soon as its last tile is done, so only one layer of tiles is ever held.
+    """
     shape = channels.shape[1:]
     padding = [(max(p - n, 0) // 2, max(p - n + 1, 0) // 2) for n, p in zip(shape, patch, strict=True)]
-    channels = np.pad(channels, [(0, 0), *padding])
-    z, y, x = (np.exp(-0.5 * (np.linspace(-1, 1, p, dtype=np.float32) / 0.4) ** 2) for p in patch)
-    weight = z[:, None, None] * y[:, None] * x
-    total, scores = np.zeros(channels.shape[1:], np.float32), np.zeros(0, np.float32)
-    for corner in itertools.product(*(tile_starts(n, p, overlap) for n, p in zip(total.shape, patch, strict=True))):
-        box = tuple(slice(start, start + p) for start, p in zip(corner, patch, strict=True))
-        tile = network(np.ascontiguousarray(channels[(slice(None), *box)][None]))[0]
-        if not scores.size:
-            scores = np.zeros((len(tile), *total.shape), np.float32)
-        for plane, part in zip(scores, tile, strict=True):
-            plane[box] += part * weight
-        total[box] += weight
-    scores -= scores.max(axis=0)
-    scores /= total
-    np.exp(np.maximum(scores, -30, out=scores), out=scores)
-    scores /= scores.sum(axis=0)
-    return scores[(slice(None), *(slice(before, before + n) for (before, _), n in zip(padding, shape, strict=True)))]
+    if np.any(padding):
+        channels = np.pad(channels, [(0, 0), *padding])
+    sizes: tuple[int, ...] = channels.shape[1:]
+    starts = [tile_starts(n, p, overlap) for n, p in zip(sizes, patch, strict=True)]
+    deep, down, across = (_shares(n, p, at, sigma) for n, p, at in zip(sizes, patch, starts, strict=True))
+    rows, columns = (slice(before, before + n) for (before, _), n in zip(padding[1:], shape[1:], strict=True))
+    planes: dict[int, np.ndarray] = {}
+    for z, following in itertools.pairwise([*starts[0], sizes[0]]):
+        for y, x in itertools.product(*starts[1:]):
+            window = np.s_[..., y : y + patch[1], x : x + patch[2]]
+            tile = network(np.ascontiguousarray(channels[None, :, z : z + patch[0]][window]))[0]
+            weight = down[y][:, None] * across[x]
+            for offset, share in enumerate(deep[z]):
+                if z + offset not in planes:
+                    planes[z + offset] = np.zeros((len(tile), *sizes[1:]), np.float32)
+                planes[z + offset][window] += tile[:, offset] * (weight * share)
+        for index in range(z, following):
+            plane = planes.pop(index)
+            if 0 <= index - padding[0][0] < shape[0]:
+                yield plane[:, rows, columns]
+
+
+def _shares(size: int, patch: int, starts: list[int], sigma: float) -> dict[int, np.ndarray]:
+    """Each tile's weights along one axis, scaled so that they sum to 1 at every voxel."""
+    bell, total = np.exp(-0.5 * ((np.arange(patch) - patch // 2) / (sigma * patch)) ** 2), np.zeros(size)
+    for start in starts:
+        total[start : start + patch] += bell
+    return {start: (bell / total[start : start + patch]).astype(np.float32) for start in starts}

@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tumetry.core.errors import InputError
-from tumetry.core.findings import worst_first
+from tumetry.core.findings import Finding, worst_first
 from tumetry.core.images import LabelMap
 from tumetry.core.lesions import Focus, Lesion, Lesions, Measurements, PetAnalysis, Reference, deauville
 from tumetry.core.organs import Organ
 from tumetry.core.settings import METHODS, Settings
 from tumetry.core.studies import PetStudy
 from tumetry.imaging.regions import connected_pieces
-from tumetry.nets.model import Model
 from tumetry.pet import measure, references
 from tumetry.pet.anatomy import Anatomy, find_anatomy
 from tumetry.pet.body_size import patient_surface_m2, sul_per_suv
 from tumetry.pet.breast import keep_primary
 from tumetry.pet.checks import DIFFUSE_SPLEEN, study_findings
 from tumetry.pet.detect import NORMAL_UPTAKE, detect
+from tumetry.pet.networks import Networks, predicted_lesions, predicted_organs
 from tumetry.pet.outline import Outline, Outliner
 from tumetry.pet.tissue import locate
 from tumetry.pet.whole_body_threshold import detect_by_whole_body_threshold
@@ -28,35 +28,43 @@ SPLEEN_LIVER_RATIO = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
-    """The foci of a study, and the anatomy that they were judged against."""
+    """The foci of a study, and the anatomy that they were judged against. `own_edge` names edges that came with them."""
 
     foci: tuple[Focus, ...]
     anatomy: Anatomy
     organs: LabelMap
+    own_edge: str | None
+    findings: tuple[Finding, ...] = ()
 
 
-def segment(study: PetStudy, settings: Settings, model: Model) -> Segmentation:
-    anatomy = find_anatomy(study.suv, model, study.organs)
+def segment(study: PetStudy, settings: Settings, networks: Networks) -> Segmentation:
+    given = study.organs or (predicted_organs(study, networks.organs, networks.how) if networks.organs else None)
+    anatomy = find_anatomy(study.suv, networks.anatomy, given)
     organs = anatomy.organ_map(study.suv.grid)
-    if study.organs:
-        given = study.organs.values
-        organs = replace(
-            study.organs, values=np.where((given > 0) | np.isin(organs.values, given[::2]), given, organs.values)
-        )
+    if given:  # the network only fills in the organs that the given mask does not know
+        known = np.isin(np.arange(len(Organ)), given.values[::2])
+        organs = replace(given, values=np.where((given.values > 0) | known[organs.values], given.values, organs.values))
     if study.mask is not None:
-        return Segmentation(tuple(Focus(s.voxels, s.voxels, name=s.name) for s in study.mask), anatomy, organs)
+        return Segmentation(tuple(Focus(s.voxels, s.voxels, name=s.name) for s in study.mask), anatomy, organs, "mask")
     liver = references.liver_reference(study.suv, anatomy)
-    if settings.detector == "whole-body-threshold":
-        return Segmentation(tuple(detect_by_whole_body_threshold(study.suv, anatomy, liver)), anatomy, organs)
-    foci = detect(study.suv, anatomy, liver, study.ct)
-    spleen = references.organ_suv_mean(anatomy, Organ.SPLEEN)
-    if liver and spleen and spleen > SPLEEN_LIVER_RATIO * liver.suv_mean:
-        taken = np.concatenate([np.empty(0, int), *(focus.territory for focus in foci)])
-        rest = connected_pieces(np.setdiff1d(np.flatnonzero(organs.values == Organ.SPLEEN), taken), study.suv.grid)
-        foci += [Focus(piece, name=DIFFUSE_SPLEEN) for piece in sorted(rest, key=len)[-1:]]
+    if networks.lesions:
+        foci, edge = predicted_lesions(study, networks.lesions, networks.how, anatomy), "model"
+    elif settings.detector == "whole-body-threshold":
+        foci, edge = detect_by_whole_body_threshold(study.suv, anatomy, liver), "whole-body 41pct"
+    else:
+        foci, edge = _with_spleen(detect(study.suv, anatomy, liver, study.ct), anatomy, organs, liver), None
     if settings.primary_in_breast:
         foci = keep_primary(foci, study.suv, anatomy)
-    return Segmentation(tuple(foci), anatomy, organs)
+    return Segmentation(tuple(foci), anatomy, organs, edge, tuple(networks.findings()))
+
+
+def _with_spleen(foci: list[Focus], anatomy: Anatomy, organs: LabelMap, liver: Reference | None) -> list[Focus]:
+    spleen = references.organ_suv_mean(anatomy, Organ.SPLEEN)
+    if not (liver and spleen and spleen > SPLEEN_LIVER_RATIO * liver.suv_mean):
+        return foci
+    taken = np.concatenate([np.empty(0, int), *(focus.territory for focus in foci if not focus.reason)])
+    rest = connected_pieces(np.setdiff1d(np.flatnonzero(organs.values == Organ.SPLEEN), taken), organs.grid)
+    return foci + [Focus(piece, name=DIFFUSE_SPLEEN) for piece in sorted(rest, key=len)[-1:]]
 
 
 def measure_study(study: PetStudy, segmentation: Segmentation, settings: Settings) -> PetAnalysis:
@@ -85,10 +93,9 @@ def measure_study(study: PetStudy, segmentation: Segmentation, settings: Setting
         suv, [outlines[lesion.lesion_id] for lesion in counted], study.unknown_voxels
     )
     burden, blood_pool = measure.burden(counted, *totals), references.blood_pool_reference(suv, anatomy)
-    own_edge = "mask" if study.mask is not None else "whole-body 41pct" if settings.detector != "foci" else None
     fdg = not study.acquisition.other_tracer
     measurements = Measurements(
-        method=settings.method or own_edge or settings.detected_edge,
+        method=settings.method or segmentation.own_edge or settings.detected_edge,
         origin="automatic" if study.mask is None else "imported",
         burden=burden,
         lesions=tuple(lesions),
@@ -108,7 +115,9 @@ def measure_study(study: PetStudy, segmentation: Segmentation, settings: Setting
         qpet=burden.suv_peak / liver.suv_mean if fdg and liver and burden.suv_peak else None,
         findings=(),
     )
-    findings = worst_first([*study.findings, *study_findings(study, measurements, outlines, anatomy, settings)])
+    findings = worst_first(
+        [*study.findings, *segmentation.findings, *study_findings(study, measurements, outlines, anatomy, settings)]
+    )
     return PetAnalysis(study, settings, replace(measurements, findings=findings), outlines, segmentation.organs)
 
 

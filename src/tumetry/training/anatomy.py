@@ -11,12 +11,23 @@ from torch import nn
 
 from tumetry.core.grid import Grid
 from tumetry.core.images import Image, LabelMap
-from tumetry.core.organs import Organ
+from tumetry.core.organs import ORGAN_NAMES, Organ
+from tumetry.nets.model import Channel, ModelSpec
 from tumetry.simulate.lesions import add_tumours, random_tumours
 from tumetry.simulate.uptake import log_uniform, normal_uptake, random_field, scanned
 
 SPACING_MM = 6.0
 PATCH = (80, 48, 64)
+SPEC = ModelSpec(
+    name="anatomy",
+    kind="anatomy",
+    channels=(Channel(role="suv", normalisation="log1p"),),
+    spacing_mm=(SPACING_MM, SPACING_MM, SPACING_MM),
+    patch=PATCH,
+    labels=tuple(ORGAN_NAMES.items()),
+    source="PET simulated round the autoPET organ maps",
+    licence="see card.md",
+)
 _WIDTHS = (32, 64, 96, 128)
 
 

@@ -9,7 +9,7 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 
-from tumetry.nets.model import ModelSpec
+from tumetry.nets.model import Model, ModelSpec
 
 
 def export_model(network: torch.nn.Module, spec: ModelSpec, folder: Path) -> None:
@@ -22,7 +22,7 @@ def export_model(network: torch.nn.Module, spec: ModelSpec, folder: Path) -> Non
     model = onnx.load_from_string(buffer.getvalue())
     _halve_weights(model.graph)
     folder.mkdir(parents=True, exist_ok=True)
-    onnx.save(model, folder / "weights.onnx")
+    onnx.save(model, Model(spec, folder, "").weights())
     (folder / "model.json").write_text(spec.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 

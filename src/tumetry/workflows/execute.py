@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-from tumetry.core.errors import InputError
+from tumetry.core.errors import InputError, needs_extra
 
 Task = Callable[[], None]
 T = TypeVar("T", bound=Task)
@@ -48,9 +49,7 @@ def attempt(task: Task) -> Failure | None:
             "file_error", InputError(cause, "Check the free space and permissions, then run again.", error.filename)
         )
     except Exception as error:
-        frames = [
-            f"{os.path.basename(f.filename)}:{f.lineno} {f.name}" for f in traceback.extract_tb(error.__traceback__)
-        ]
+        frames = [f"{Path(f.filename).name}:{f.lineno} {f.name}" for f in traceback.extract_tb(error.__traceback__)]
         cause = f"tumetry met an unexpected {type(error).__name__}."
         return Failure("internal_error", InputError(cause, "Please report it, with run.log."), " > ".join(frames))
     return None
@@ -174,10 +173,8 @@ def _cores() -> int:
 
 
 def _connect(address: str) -> Any:
-    try:
+    with needs_extra("cluster", "--scheduler"):
         from distributed import Client
-    except ImportError as error:
-        raise InputError("--scheduler needs Dask.", 'In the tumetry folder, run: pip install ".[cluster]"') from error
     try:
         return Client(address, timeout=15, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -10,19 +10,17 @@ from typing import Any
 
 from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
-from tumetry.core.settings import Settings
 from tumetry.core.version import METHOD_VERSION
-from tumetry.nets.model import load_model
 from tumetry.workflows import store
-from tumetry.workflows.analyze import split_options
 from tumetry.workflows.discover import discover, nothing_found
 from tumetry.workflows.execute import Executor, Failure, executor
+from tumetry.workflows.options import Options
 from tumetry.workflows.plan import StudyPlan, short_hash
 from tumetry.workflows.progress import Progress, silent
 from tumetry.workflows.records import FolderRecord, PatientRecord, StudyRecord, read_record
 from tumetry.workflows.results import Results, RunSummary
 from tumetry.workflows.summarise import patient_key, write_summaries
-from tumetry.workflows.tasks import PatientTask, StudyTask
+from tumetry.workflows.tasks import PatientTask, StudyTask, planned_record
 
 Inputs = str | Path | Sequence[str | Path]
 
@@ -43,13 +41,13 @@ def run(
     becomes a row with a reason. Options are settings, such as `method`, or a manifest's columns.
     """
     paths, out = as_paths(inputs), Path(out).absolute()
-    settings, request = split_options(options)
+    chosen = Options.of(options)
     if any(path.exists() and out.exists() and path.samefile(out) for path in paths):
         raise InputError("the results would be written into the input.", "Choose another -o.", out)
     fresh = not out.exists()
     with store.writing(out):
         try:
-            found = discover(paths, request, out / store.STATE / "headers.sqlite", progress)
+            found = discover(paths, chosen.request, out / store.STATE / "headers.sqlite", progress)
             if not found.plans:
                 raise nothing_found(found, ", ".join(map(str, paths)))
         except InputError:
@@ -61,7 +59,7 @@ def run(
         log(f"run started with {len(found.plans)} studies")
         try:
             with executor(jobs, scheduler, timeout_min) as pool:
-                _run_studies(found.plans, settings, out, pool, summary, log, progress)
+                _run_studies(found.plans, chosen, out, pool, summary, log, progress)
                 _run_patients(out, pool, summary, log, progress)
         finally:  # also after Ctrl-C, so that the tables show all that is done
             write_summaries(out)
@@ -83,7 +81,7 @@ def _logger(path: Path) -> Callable[[str], None]:
 
 def _run_studies(
     plans: list[StudyPlan],
-    settings: Settings,
+    options: Options,
     out: Path,
     pool: Executor,
     summary: RunSummary,
@@ -92,11 +90,14 @@ def _run_studies(
 ) -> None:
     stored = store.stored_studies(out)
     folders = store.assign_folders(((p.request.patient_id, p.request.timepoint) for p in plans), stored)
-    method = f"{METHOD_VERSION} {load_model().sha256} {settings}"
+    baselines = _baselines(plans, stored)
     todo = []
     for plan in plans:
         folder = out / folders[plan.request.patient_id, plan.request.timepoint]
-        task = StudyTask(plan, settings, folder, short_hash(method + plan.fingerprint(), 32))
+        first = baselines[plan.request.patient_id] == plan.request.timepoint
+        networks = options.networks if first else options.followup_networks
+        key = short_hash(f"{METHOD_VERSION} {networks.described()} {options.settings} {plan.fingerprint()}", 32)
+        task = StudyTask(plan, options.settings, networks, folder, key)
         if plan.error:
             _record_failure(task, Failure("input_refused", plan.error), summary, log)
         elif _reuse(task):
@@ -114,12 +115,20 @@ def _run_studies(
     _mark_superseded(out, set(folders.values()))
 
 
+def _baselines(plans: list[StudyPlan], stored: list[store.Stored]) -> dict[str, str]:
+    """Each patient's first time point, among the planned and the stored."""
+    records = {(s.record.patient_id, s.record.timepoint): s.record for s in stored if not s.record.placement.superseded}
+    records |= {(plan.request.patient_id, plan.request.timepoint): planned_record(plan) for plan in plans}
+    ordered = store.in_time_order([store.Stored("", record) for record in records.values()])
+    return {study.record.patient_id: study.record.timepoint for study in reversed(ordered)}
+
+
 def _reuse(task: StudyTask) -> bool:
     record = read_record(StudyRecord, task.folder / "result.json")
     if not record or record.key != task.key or not all((task.folder / name).is_file() for name in store.STUDY_FILES):
         return False
-    if record.placement != task.placement():
-        record.model_copy(update={"placement": task.placement()}).save(task.folder / "result.json")
+    if record.placement != (placement := planned_record(task.plan).placement):
+        record.model_copy(update={"placement": placement}).save(task.folder / "result.json")
     (task.folder / "failure.json").unlink(missing_ok=True)
     return True
 

@@ -71,6 +71,11 @@ def stored_studies(out: Path) -> list[Stored]:
         record = read_record(StudyRecord, folder / "failure.json") or read_record(StudyRecord, folder / "result.json")
         if record:
             found.append(Stored(folder.relative_to(out).as_posix(), record))
+    return in_time_order(found)
+
+
+def in_time_order(found: list[Stored]) -> list[Stored]:
+    """By date where all of a patient's studies have one, and otherwise by the manifest's rows."""
     undated = {study.record.patient_id for study in found if not study.record.study_date and not study.record.error}
 
     def order(study: Stored) -> tuple:

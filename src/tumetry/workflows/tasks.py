@@ -9,7 +9,7 @@ from tumetry.core.settings import Settings
 from tumetry.core.version import __version__
 from tumetry.io.atomic import write_text
 from tumetry.io.dicom.series import Series
-from tumetry.nets.model import load_model
+from tumetry.pet.networks import Networks
 from tumetry.report.study import study_report
 from tumetry.workflows.analyze import analyze_study, compare
 from tumetry.workflows.plan import StudyPlan
@@ -18,10 +18,22 @@ from tumetry.workflows.records import PatientRecord, Placement, StudyRecord
 from tumetry.workflows.store import load_analysis, save_study
 
 
+def planned_record(plan: StudyPlan) -> StudyRecord:
+    """What is known of a study before any work is done."""
+    request, clock_s = plan.request, plan.pet.study_clock_s if isinstance(plan.pet, Series) else 0
+    return StudyRecord(
+        patient_id=request.patient_id,
+        timepoint=request.timepoint,
+        study_date=request.study_date.isoformat() if request.study_date else None,
+        placement=Placement(clock_s=clock_s, row=request.row, clinical=request.clinical),
+    )
+
+
 @dataclass(frozen=True)
 class StudyTask:
     plan: StudyPlan
     settings: Settings
+    networks: Networks
     folder: Path
     key: str
 
@@ -29,33 +41,18 @@ class StudyTask:
     def name(self) -> str:
         return self.plan.name
 
-    def placement(self) -> Placement:
-        pet, request = self.plan.pet, self.plan.request
-        return Placement(
-            clock_s=pet.study_clock_s if isinstance(pet, Series) else 0, row=request.row, clinical=request.clinical
-        )
-
     def record(self) -> StudyRecord:
-        """What is known before any work is done."""
-        request = self.plan.request
-        return StudyRecord(
-            patient_id=request.patient_id,
-            timepoint=request.timepoint,
-            study_date=request.study_date.isoformat() if request.study_date else None,
-            placement=self.placement(),
-            key=self.key,
-            settings=self.settings,
-        )
+        return planned_record(self.plan).model_copy(update={"key": self.key, "settings": self.settings})
 
     def __call__(self) -> None:
         study = load_study(self.plan, self.settings)
-        analysis = analyze_study(study, self.settings)
+        analysis = analyze_study(study, self.settings, self.networks)
         libraries = {name: version(name) for name in ("numpy", "scipy", "pydicom", "nibabel", "openvino")}
         finished = {
             "acquisition": study.acquisition,
             "measurements": analysis.measurements,
             "inputs": study.inputs,
-            "models": {"anatomy": load_model().sha256},
+            "models": self.networks.described(),
             "versions": {"tumetry": __version__, "python": platform.python_version(), **libraries},
             "person_marks": study.person_marks,
             "grid_affine": study.suv.grid.affine.tolist(),

@@ -1,14 +1,14 @@
 """Training the built-in anatomy model from scratch."""
 
 import os
+import shutil
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from tumetry.core.errors import InputError
-from tumetry.core.organs import Organ
-from tumetry.nets.model import ModelSpec
+from tumetry.core.errors import needs_extra
+from tumetry.nets.model import BUILT_IN
 from tumetry.simulate.body import build_body
 from tumetry.simulate.organ_maps import geometric_organs, is_complete
 from tumetry.workflows.anatomy_data import organ_map_files, read_organ_map, real_tumours
@@ -23,12 +23,10 @@ def train_anatomy(
     Run it again with the same `out` to resume from the last checkpoint.
     """
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages halve torch's time on a CPU
-    try:
+    with needs_extra("train", "training"):
         import torch
 
         from tumetry.training import anatomy, export, loop, losses
-    except ImportError as error:
-        raise InputError("training needs PyTorch.", 'In the tumetry folder, run: pip install ".[train]"') from error
 
     data, out, rng = Path(data), Path(out), np.random.default_rng(seed)
     files = organ_map_files(data, held_out=False)
@@ -52,14 +50,8 @@ def train_anatomy(
         out / "checkpoint.pt",
         lambda step, done, loss: progress("Training (s)", done * minutes * 60, minutes * 60),
     )
-    spec = ModelSpec(
-        name="anatomy",
-        input="log1p_suv",
-        spacing_mm=(anatomy.SPACING_MM,) * 3,
-        patch=anatomy.PATCH,
-        labels=tuple(organ.label for organ in Organ),
-    )
-    export.export_model(network, spec, out)
+    export.export_model(network, anatomy.SPEC, out)
+    shutil.copyfile(BUILT_IN / "card.md", out / "card.md")
     np.savetxt(out / "losses.csv", history, "%.4f", header="loss", comments="")
     (out / "checkpoint.pt").unlink()
     return out

@@ -1,0 +1,1 @@
+"""Importing nnU-Net v2 models. Needs the [train] extra, which running them does not."""

@@ -1,0 +1,80 @@
+"""The networks of an analysis, and what an imported one says about a study."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tumetry.core.errors import InputError
+from tumetry.core.findings import Finding
+from tumetry.core.images import LabelMap
+from tumetry.core.lesions import Focus
+from tumetry.core.organs import ORGAN_NAMES, organ_named
+from tumetry.core.studies import PetStudy
+from tumetry.imaging.outlines import place
+from tumetry.imaging.regions import connected_pieces
+from tumetry.imaging.resample import resample_labels
+from tumetry.nets.model import Model, load_model
+from tumetry.nets.predict import Inference, predict
+from tumetry.pet.anatomy import AVID_ORGANS, Anatomy
+
+
+@dataclass(frozen=True)
+class Networks:
+    """The anatomy model always runs, because references and regions come from it."""
+
+    anatomy: Model = field(default_factory=load_model)
+    organs: Model | None = None
+    lesions: Model | None = None
+    how: Inference = field(default_factory=Inference)
+
+    def __post_init__(self) -> None:
+        if self.lesions and not self.lesions.spec.lesion_labels:
+            raise InputError(f"the model {self.lesions.spec.name} marks no lesions.", "Give it as --organ-model.")
+        if self.organs and not any(organ_named(name) for _, name in self.organs.spec.labels):
+            raise InputError(f"the model {self.organs.spec.name} marks no known organ.", "Give it as --model.")
+
+    def described(self) -> dict[str, str]:
+        """For provenance: each model's name and hash, and how the imported ones were run."""
+        used = {"anatomy": self.anatomy, "organs": self.organs, "lesions": self.lesions}
+        told = {role: f"{model.spec.name} {model.sha256}" for role, model in used.items() if model}
+        ways = [way for way in ("exact", "ensemble", "mirror") if getattr(self.how, way)]
+        return told | ({"inference": " ".join(ways) or "default"} if len(told) > 1 else {})
+
+    def findings(self) -> list[Finding]:
+        """A network that was trained on mirror images does not mind which way an axis runs."""
+        return [
+            Finding(
+                "model_orientation_unknown",
+                "warning",
+                f"The model {model.spec.name} saw the scan as it is stored, which may not be how it was trained.",
+                "Add the model again with --orientation.",
+            )
+            for model in (self.organs, self.lesions)
+            if model and model.spec.orientation == "stored" and len(model.spec.mirror_axes) < 2
+        ]
+
+
+def _labels(study: PetStudy, model: Model, how: Inference) -> LabelMap:
+    return predict(model, {"suv": study.suv} | ({"ct": study.ct} if study.ct else {}), study.stored_grid, how)
+
+
+def predicted_organs(study: PetStudy, model: Model, how: Inference) -> LabelMap:
+    found = _labels(study, model, how)
+    table = np.array([organ_named(found.names.get(label, "")) for label in range(max(found.names) + 1)], np.uint8)
+    return LabelMap(
+        table[resample_labels(found.values, found.grid, study.suv.grid)], study.suv.grid, ORGAN_NAMES, "automatic"
+    )
+
+
+def predicted_lesions(study: PetStudy, model: Model, how: Inference, anatomy: Anatomy) -> list[Focus]:
+    """All that the model marks is counted. What lies in an organ that is normally hot gets a low confidence."""
+    found, grid = _labels(study, model, how), study.suv.grid
+    marked = np.flatnonzero(found.values)
+    marked = marked[np.isin(found.values.take(marked), model.spec.lesion_labels)]
+    pieces = [place(piece, found.grid, grid)[0] for piece in connected_pieces(marked, found.grid)]
+    avid = anatomy.probabilities[list(AVID_ORGANS)].sum(axis=0)
+    return [
+        Focus(piece, piece, confidence=float(np.clip(1 - anatomy.at(avid, grid.positions_mm(piece)).mean(), 0, 1)))
+        for piece in pieces
+        if len(piece)
+    ]
