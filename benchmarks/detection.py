@@ -97,7 +97,8 @@ def robustness():
             volumes.append(false_ml)
             found_count, total = found_count + len(found), total + expected
     print(
-        f"found {found_count} of {total}; false volume mean {np.mean(volumes):.2f}, median {np.median(volumes):.2f}, most {max(volumes):.1f} mL"
+        f"found {found_count} of {total}; false volume mean {np.mean(volumes):.2f}, median "
+        f"{np.median(volumes):.2f}, most {max(volumes):.1f} mL"
     )
 
 
@@ -197,7 +198,8 @@ def simulated(patients=100, healthy=30):
         known = np.isfinite(volumes)
         result = agreement(np.array(volumes)[known], np.array(drawn)[known])
         print(
-            f"{method:9} n {result.n} ICC {result.icc:.4f} ({result.icc_ci[0]:.4f} to {result.icc_ci[1]:.4f}), bias {result.bias_pct:+.1f}%"
+            f"{method:9} n {result.n} ICC {result.icc:.4f} ({result.icc_ci[0]:.4f} to "
+            f"{result.icc_ci[1]:.4f}), bias {result.bias_pct:+.1f}%"
         )
     print(f"lesion-free: MTV 0 in {clean.count(0)} of {len(clean)}, mean {np.mean(clean):.2f} mL")
 

@@ -49,7 +49,8 @@ def test_a_script_without_a_main_guard_gives_the_serial_tables(cohort, tmp_path)
     scans, expected = cohort
     script = tmp_path / "script.py"
     script.write_text(
-        f"import multiprocessing, tumetry\nmultiprocessing.set_start_method('spawn')\ntumetry.run({str(scans)!r}, 'out', jobs=2)"
+        "import multiprocessing, "
+        f"tumetry\nmultiprocessing.set_start_method('spawn')\ntumetry.run({str(scans)!r}, 'out', jobs=2)"
     )
     subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
     assert tables(tmp_path / "out") == expected

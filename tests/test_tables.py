@@ -101,7 +101,8 @@ def test_clinical_columns_reach_the_features_and_identifying_ones_do_not(tmp_pat
     save(tmp_path / "Jane Doe.nii.gz", phantom().values)
     save(tmp_path / "mask.nii.gz", hot_mask())
     (tmp_path / "m.csv").write_text(
-        "patient_id;pet;mask;units;Patient Name;DOB;MRN;pcr;age;drug name\n007;Jane Doe.nii.gz;mask.nii.gz;SUV;Jane Doe;1950-02-03;991122;yes;61,5;x\n"
+        "patient_id;pet;mask;units;Patient Name;DOB;MRN;pcr;age;drug name\n007;Jane "
+        "Doe.nii.gz;mask.nii.gz;SUV;Jane Doe;1950-02-03;991122;yes;61,5;x\n"
     )
     results = tm.run(tmp_path / "m.csv", tmp_path / "out")
     features = results.features().loc[0]

@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from tumetry.workflows.analyze import analyze, compare, measure, read_study, segment, write_report
     from tumetry.workflows.demo import demo
     from tumetry.workflows.evaluate import evaluate_agreement, evaluate_masks
+    from tumetry.workflows.fit import fit
     from tumetry.workflows.inspect import inspect
     from tumetry.workflows.models import add_model, list_models, open_model
+    from tumetry.workflows.outcome_model import predict
     from tumetry.workflows.results import open_results
     from tumetry.workflows.run import run
     from tumetry.workflows.train_anatomy import train_anatomy
@@ -25,11 +27,13 @@ __all__ = [
     "demo",
     "evaluate_agreement",
     "evaluate_masks",
+    "fit",
     "inspect",
     "list_models",
     "measure",
     "open_model",
     "open_results",
+    "predict",
     "read_study",
     "run",
     "segment",
@@ -41,8 +45,9 @@ __all__ = [
 _WORKFLOWS = {
     **dict.fromkeys(("analyze", "compare", "measure", "read_study", "segment", "write_report"), "analyze"),
     **dict.fromkeys(("evaluate_agreement", "evaluate_masks"), "evaluate"),
-    **{name: name for name in ("demo", "inspect", "run", "train_anatomy")},
+    **{name: name for name in ("demo", "fit", "inspect", "run", "train_anatomy")},
     **dict.fromkeys(("add_model", "list_models", "open_model"), "models"),
+    "predict": "outcome_model",
     "open_results": "results",
 }
 

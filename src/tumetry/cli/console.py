@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ import click
 from tumetry.core.errors import InputError
 
 if TYPE_CHECKING:
+    from tumetry.core.findings import Finding
     from tumetry.workflows.progress import Progress
     from tumetry.workflows.results import Results
 
@@ -30,6 +31,11 @@ def say_error(error: InputError, study: str = "") -> None:
     say("\n       ".join(filter(None, [*lines, study and error.path and f"File: {error.path}"])))  # type: ignore[list-item]
 
 
+def say_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        say(f"{'note' if finding.severity == 'info' else finding.severity}: {finding.message} {finding.remedy}".strip())
+
+
 def exit_with(failures: Mapping[str, InputError], succeeded: bool) -> None:
     for name, error in failures.items():
         say_error(error, name)
@@ -39,8 +45,7 @@ def exit_with(failures: Mapping[str, InputError], succeeded: bool) -> None:
 
 def finish_run(results: Results) -> None:
     summary = results.summary
-    for finding in summary.findings:
-        say(f"{'note' if finding.severity == 'info' else finding.severity}: {finding.message} {finding.remedy}".strip())
+    say_findings(summary.findings)
     if succeeded := bool(summary.analysed or summary.reused):
         say(f"Studies: {summary}. Open {results.folder / 'index.html'}")
     exit_with(summary.failures, succeeded)

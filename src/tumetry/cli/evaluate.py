@@ -36,5 +36,6 @@ def agreement(table: str, columns: tuple[str, str], out: str) -> None:
     """Pearson, ICC, Bland-Altman and RMSE for two columns of a table."""
     result = tumetry.evaluate_agreement(table, columns, out)
     console.say(
-        f"{result.n} pairs: ICC {result.icc:.4f}, bias {result.bias:+.5g}, SD {result.sd:.6g}. Open {Path(out, 'report.html')}"
+        f"{result.n} pairs: ICC {result.icc:.4f}, bias {result.bias:+.5g}, SD "
+        f"{result.sd:.6g}. Open {Path(out, 'report.html')}"
     )

@@ -25,7 +25,8 @@ def command(inputs: tuple[str, ...], manifest: str | None) -> None:
     lines = [line for study in found.studies for line in _describe(study)]
     for series in found.unused_series:
         lines.append(
-            f"Not used: {series.patient_id} {series.label}, {series.file_count} file(s): {series.problem or 'not chosen'}."
+            f"Not used: {series.patient_id} {series.label}, {series.file_count} "
+            f"file(s): {series.problem or 'not chosen'}."
         )
     lines += [
         f"Skipped {n} file(s): {why}. For example {found.skipped.examples[why]}"
@@ -44,7 +45,10 @@ def command(inputs: tuple[str, ...], manifest: str | None) -> None:
 def _describe(study: InspectedStudy) -> Iterator[str]:
     yield f"{study.plan.name}: {'cannot be run' if study.error else 'ready'}"
     if facts := study.acquisition:
-        yield f"  SUV factor {facts.suv_factor:.6g}: {facts.suv_rule}. Scan start from {facts.reference_source or 'nothing'}."
+        yield (
+            f"  SUV factor {facts.suv_factor:.6g}: {facts.suv_rule}. Scan start "
+            f"from {facts.reference_source or 'nothing'}."
+        )
         values = ((name, getattr(facts, name)) for name in _SHOWN)
         yield "  " + ", ".join(
             f"{name} {f'{value:.5g}' if isinstance(value, float) else value or 'missing'}" for name, value in values

@@ -10,7 +10,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 
 
 def _widths(context: click.Context, option: click.Parameter, entries: tuple[str, ...]) -> dict[str, float]:
-    width = click.FloatRange(0, 30)
+    width: click.ParamType = click.FloatRange(0, 30)
     return {e.rpartition("=")[0].strip(): width.convert(e.rpartition("=")[2], option, context) for e in entries}
 
 

@@ -18,7 +18,7 @@ def box_around(low: ArrayLike, high: ArrayLike, shape: tuple[int, ...]) -> Box:
 
 def bounding_box(mask: np.ndarray, margin: ArrayLike = 0) -> Box:
     """The box that holds a mask, or the whole array if the mask is empty."""
-    plane = mask.any(axis=0)
+    plane = np.asarray(mask.any(axis=0))
     used = [np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
     if not len(used[0]):
         return tuple(slice(0, n) for n in mask.shape)

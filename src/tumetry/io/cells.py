@@ -1,7 +1,9 @@
 """Numbers, dates and times in a table's cells, in any locale. What could mean two things is refused."""
 
+import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date
 
 from tumetry.core.acquisition import Moment
@@ -28,6 +30,11 @@ def filled(table: Table, column: str) -> dict[int, str]:
 
 def number_column(table: Table, column: str) -> dict[int, float]:
     """The numbers in a column, by row. Blank cells are left out."""
+    if not table.has_commas:  # nothing can be misread, and a table may have millions of cells
+        with suppress(ValueError):
+            plain = {row: float(cell) for row, cells in table.rows.items() if (cell := cells[column])}
+            if math.isfinite(sum(plain.values())):
+                return plain
     numbers = {}
     cells = {row: _SPACES.sub("", cell).replace("−", "-") for row, cell in filled(table, column).items()}
     points = None

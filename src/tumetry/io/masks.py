@@ -69,7 +69,7 @@ def _from_image(path: Path, images: list[Grid], structures: Sequence[str]) -> tu
     check_same_place(grid, images[0], path)
     labelled = voxels_by_label(values)
     if len(labelled) == 1 and not structures:
-        drawn = [Drawn("", piece, grid) for piece in connected_pieces(*labelled.values(), grid)]
+        drawn = [Drawn("", piece, grid) for piece in connected_pieces(labelled[min(labelled)], grid)]
     else:
         wanted = _choose({label: str(label) for label in labelled}, structures, path)
         drawn = [Drawn(name, labelled[label], grid) for label, name in wanted.items()]

@@ -7,6 +7,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 from isal import igzip, isal_zlib
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from tumetry.core.errors import InputError
 from tumetry.core.grid import Grid, check_size
@@ -15,6 +17,16 @@ SUV_DESCRIPTION = "unit=SUVbw"
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _REVERSED_AXES = [2, 1, 0, 3]  # NIfTI runs its first axis fastest, and our arrays their last
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+_DAMAGE: tuple[type[Exception], ...] = (
+    OSError,
+    EOFError,
+    ValueError,
+    KeyError,
+    OverflowError,
+    isal_zlib.error,
+    HeaderDataError,
+    WrapStructError,
+)
 
 
 def is_nifti(path: Path) -> bool:
@@ -30,10 +42,7 @@ def _opened(path: Path) -> Iterator[nib.Nifti1Image]:
             holder = nib.FileHolder(fileobj=file)
             kind = nib.Nifti2Image if second_version else nib.Nifti1Image
             yield kind.from_file_map({"header": holder, "image": holder}, mmap=False)
-    except (
-        *(OSError, EOFError, ValueError, KeyError, OverflowError, isal_zlib.error),
-        *(nib.spatialimages.HeaderDataError, nib.wrapstruct.WrapStructError),
-    ) as error:
+    except _DAMAGE as error:
         raise InputError("the NIfTI file is damaged or cut short.", "Copy or export it again.", path) from error
 
 

@@ -6,9 +6,10 @@ import math
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
+from functools import cached_property
 from pathlib import Path
 
 from tumetry.core.errors import InputError
@@ -30,6 +31,10 @@ class Table:
     rows: dict[int, dict[str, str]]
     delimiter: str = ""
 
+    @cached_property
+    def has_commas(self) -> bool:
+        return any("," in "".join(cells.values()) for cells in self.rows.values())
+
     def column(self, name: str) -> str | None:
         """The column that `name` means, whatever its case and spacing."""
         return next((column for column in self.columns if column_key(column) == column_key(name)), None)
@@ -43,27 +48,50 @@ def column_key(name: str) -> str:
 
 
 def read_table(path: Path, needed: Sequence[str]) -> Table:
-    """Find the header that has the `needed` columns, on any sheet and below any title."""
+    """The first table whose header has the `needed` columns."""
+    keys = set(map(column_key, needed))
+    return next(read_tables(path, keys.issubset, " and ".join(needed)))
+
+
+def read_tables(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> Iterator[Table]:
+    """Each sheet that has a header below any title. `is_header` sees a row's column keys. Yields one at least."""
     if not path.is_file():
         raise InputError("there is no such table.", "Check the path.", path)
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError("the table is over the limit of 100 MB.", "Split it, or remove unused columns.", path)
-    keys = set(map(column_key, needed))
     widest: list[str] = []
+    found = False
     for delimiter, rows in _sheets(path) if path.suffix.lower() in WORKBOOK_SUFFIXES else _splittings(path):
         for start, header in enumerate(rows[:_TITLE_ROWS]):
-            if keys <= set(map(column_key, header)):
-                return _table(path, rows, start, delimiter)
-            widest = max(widest, [cell for cell in header if cell.strip()], key=len)
-    found = f"Its columns seem to be: {', '.join(cell[:40] for cell in widest[:20])}." if widest else "It is empty."
-    raise InputError(f"the table has no header with {' and '.join(needed)}.", f"{found} Add or rename a column.", path)
+            names = [cell for cell in header if cell.strip()]
+            if is_header(list(map(column_key, names))):
+                found = True
+                yield _table(path, rows, start, delimiter)
+                break
+            widest = max(widest, names, key=len)
+        if found and delimiter:
+            return
+    if not found:
+        seen = f"Its columns seem to be: {', '.join(cell[:40] for cell in widest[:20])}." if widest else "It is empty."
+        raise InputError(f"the table has no header with {wanted}.", f"{seen} Add or rename a column.", path)
 
 
 def _splittings(path: Path) -> Iterable[tuple[str, list[list[str]]]]:
     from charset_normalizer import from_bytes
 
-    text = str(from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best() or "")
+    readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=9)
+    # A few accents are too little to tell code pages apart, so the two commonest win wherever they read cleanly.
+    usual = [
+        r
+        for name, chaos in (("utf_8", 9), ("cp1252", 0.15))
+        for r in readings
+        if name in r.could_be_from_charset and r.chaos < chaos
+    ]
+    text = str(usual[0] if usual else readings.best() or "")
+    csv.field_size_limit(MAX_TABLE_BYTES)  # split at the wrong mark, a wide table's whole row is one cell
     for delimiter in ",;\t|":
+        if delimiter != "," and delimiter not in text:
+            continue
         try:
             rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
             if rows and rows[-1] and "\n" in rows[-1][-1] and not text.rstrip().endswith('"'):
@@ -117,7 +145,7 @@ def _table(path: Path, rows: list[list[str]], start: int, delimiter: str) -> Tab
 
 
 def _unescape(cell: str) -> str:
-    return cell[1:] if re.match(r"'[=+\-@]", cell) else cell
+    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:

@@ -65,5 +65,5 @@ def _thick_axis(spacing_mm: np.ndarray, new_spacing_mm: np.ndarray, forced: bool
         if forced is None
         else [spacing_mm] * forced
     )
-    axes = np.flatnonzero(np.isclose(uneven[0], uneven[0].max(), rtol=1e-6)) if uneven else ()
+    axes = np.flatnonzero(np.isclose(uneven[0], uneven[0].max(), rtol=1e-6)) if uneven else np.empty(0)
     return int(axes[0]) if len(axes) == 1 else None

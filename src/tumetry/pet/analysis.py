@@ -28,7 +28,7 @@ SPLEEN_LIVER_RATIO = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
-    """The foci of a study, and the anatomy that they were judged against. `own_edge` names edges that came with them."""
+    """Foci, and the anatomy that they were judged against. `own_edge` names edges that came with them."""
 
     foci: tuple[Focus, ...]
     anatomy: Anatomy

@@ -68,7 +68,7 @@ class Outliner:
             case "mv2" | "mv3":
                 return self._votes[int(method[2]) - 1]
             case "percist":
-                return liver and liver.suv_mean + 2 * liver.suv_sd
+                return liver.suv_mean + 2 * liver.suv_sd if liver else None
         core = self.inside[self.inside >= min(0.7 * self.maximum, self.maximum)]
         of_core, of_background = contrast_weights or (0.5, 0.5)
         return min(of_core * float(core.mean()) + of_background * self.background, self.maximum)

@@ -1,7 +1,7 @@
 """Templates, and the way that numbers are shown in them."""
 
 import math
-from functools import cache
+from functools import cache, partial
 
 import jinja2
 
@@ -27,7 +27,7 @@ def show_p(value: float | None) -> str:
 def _environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("tumetry.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"show": show, "p": show_p, "signed": lambda value, digits=None: show(value, digits, True)}
+    environment.filters |= {"show": show, "p": show_p, "signed": partial(show, signed=True)}
     environment.filters["figures"] = "{:.6g}".format
     environment.globals["version"] = __version__
     return environment

@@ -73,7 +73,7 @@ class Projection:
             options = np.clip((point + reach * outwards).reshape(-1, 2), size_mm, np.subtract(self.size_mm, size_mm))
             room = np.linalg.norm(options[:, None] - taken, axis=2).min(axis=1, initial=1.7 * size_mm)
             taken = np.r_[taken, options[room.argmax()][None]]
-            placed.append((lesion, *point, *taken[-1].round(1).tolist()))
+            placed.append((lesion, *point, round(float(taken[-1, 0]), 1), round(float(taken[-1, 1]), 1)))
         return placed
 
 

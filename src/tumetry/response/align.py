@@ -148,21 +148,16 @@ def _demons(fixed: _View, moved: _View) -> np.ndarray:
     gain = fixed.image.values[both].mean() / moved.image.values[both].mean()
     # Where either scan has no data, make them agree, so that nothing pulls there.
     other = Image(np.where(both, moved.image.values * gain, fixed.image.values), grid, "1")
-    field = None
-    for spacing_mm, rounds in ((_COARSE_MM, 50), (_FINE_MM, 15)):
+    field = sitk.Image([1, 1, 1], sitk.sitkVectorFloat64, 3)
+    for spacing_mm, rounds, stiffness in ((_COARSE_MM, 50, 1.2), (_FINE_MM, 15, 1.6)):
         level = grid.respaced(spacing_mm)
         target, source = (_to_itk(resample(image, level).values, level) for image in (fixed.image, other))
         demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
         demons.SetNumberOfWorkUnits(_THREADS)
         demons.SetNumberOfIterations(rounds)
-        demons.SetStandardDeviations(1.2 if field is None else 1.6)
+        demons.SetStandardDeviations(stiffness)
         demons.SetIntensityDifferenceThreshold(0.02)
-        start = (
-            []
-            if field is None
-            else [sitk.Resample(field, target, sitk.Transform(), sitk.sitkLinear, 0.0, field.GetPixelID(), True)]
-        )
-        field = demons.Execute(target, source, *start)
+        field = demons.Execute(target, source, sitk.Resample(field, target, useNearestNeighborExtrapolator=True))
     return np.moveaxis(sitk.GetArrayFromImage(field), 3, 0).astype(np.float32)
 
 

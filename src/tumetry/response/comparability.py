@@ -32,7 +32,10 @@ def comparability_findings(earlier: PetAnalysis, later: PetAnalysis) -> Iterator
     if (first := earlier.settings.method) != (
         second := later.settings.method
     ) or earlier.settings.preset != later.settings.preset:
-        message = f"The scans were measured with different settings ({first or 'default'} and {second or 'default'} method, or presets)."
+        message = (
+            f"The scans were measured with different settings ({first or 'default'} "
+            f"and {second or 'default'} method, or presets)."
+        )
         yield Finding("settings_differ", "warning", message, "Run both again with the same options.")
     yield from _liver(earlier, later)
     if a.uptake_min is None or b.uptake_min is None:

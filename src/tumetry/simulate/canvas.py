@@ -30,7 +30,7 @@ class Canvas:
         view[mask] = label
 
     def ellipsoid(self, label: int, centre: ArrayLike, radii: ArrayLike, over: Iterable[int] | None = None) -> None:
-        middle, reach = np.asarray(centre, float), np.maximum(np.ones(3) * radii, 0.7 * self.spacing_mm)
+        middle, reach = np.asarray(centre, float), np.maximum(np.full(3, radii), 0.7 * self.spacing_mm)
         box, axes = self.window(middle - reach, middle + reach)
         distance = sum(((axis - m) / r) ** 2 for axis, m, r in zip(axes, middle, reach, strict=True))
         self.paint(label, np.asarray(distance) <= 1, over, box)
@@ -38,7 +38,7 @@ class Canvas:
     def tube(self, label: int, points: ArrayLike, radii: ArrayLike, over: Iterable[int] | None = None) -> None:
         """A chain of rounded cones, with one radius or one for each point."""
         path = np.asarray(points, np.float32)
-        widths = np.maximum(np.ones(len(path)) * radii, 0.65 * self.spacing_mm).tolist()
+        widths = np.maximum(np.full(len(path), radii), 0.65 * self.spacing_mm).tolist()
         for (start, first), (end, last) in pairwise(zip(path, widths, strict=True)):
             reach, step = max(first, last), end - start
             box, axes = self.window(np.minimum(start, end) - reach, np.maximum(start, end) + reach)

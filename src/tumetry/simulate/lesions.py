@@ -125,7 +125,7 @@ def random_tumours(
                     seed=int(rng.integers(2**31)),
                     patchiness=rng.uniform(0.03, 0.35 if bulky else 0.15),
                     necrotic=bulky and rng.random() < 0.35,
-                    pattern=patterns[rng.integers(len(patterns))] if real else None,
+                    pattern=patterns[int(rng.integers(len(patterns)))] if real else None,
                 )
             )
             centre = centre + rng.normal(0, 1, 3) * (0.4, 0.4, 1) * (0.6 * diameter + 10)

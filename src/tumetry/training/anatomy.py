@@ -65,7 +65,7 @@ class AnatomyNet(nn.Module):
 
 def draw_batch(bodies: Sequence[LabelMap], patterns: Sequence[Image], rng: np.random.Generator) -> list[np.ndarray]:
     """Two freshly simulated patches: inputs, labels and loss weights."""
-    patches = [_draw_patch(bodies[rng.integers(len(bodies))], patterns, rng) for _ in range(2)]
+    patches = [_draw_patch(bodies[int(rng.integers(len(bodies)))], patterns, rng) for _ in range(2)]
     suv, labels = np.stack([p[0] for p in patches]), np.stack([p[1] for p in patches])
     return [np.log1p(suv)[:, None], labels, np.stack([_weights(patch, rng) for patch in suv])]
 
@@ -74,7 +74,7 @@ def _draw_patch(body: LabelMap, patterns: Sequence[Image], rng: np.random.Genera
     view = _warped_view(body, rng)
     suv, labels = normal_uptake(view, rng)
     count = (0, rng.integers(1, 4), rng.integers(2, 9), rng.integers(8, 30))[rng.choice(4, p=(0.15, 0.35, 0.36, 0.14))]
-    labels[add_tumours(suv, view, random_tumours(view, suv, count, rng, patterns)) > 0] = Organ.LESION
+    labels[add_tumours(suv, view, random_tumours(view, suv, int(count), rng, patterns)) > 0] = Organ.LESION
     for axis, shift in enumerate(rng.uniform(0, 0.3, 3)):  # real structures are not centred on voxels
         lines = np.moveaxis(suv, axis, 0)[:: rng.choice([-1, 1])]
         lines[1:] += np.float32(shift) * (lines[:-1] - lines[1:])
@@ -113,7 +113,7 @@ def _field_of_view(rng: np.random.Generator) -> tuple[slice, ...]:
 
 
 def _weights(suv: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Detection asks about peaks, so peaks count most. Weights depend on the input alone, which keeps scores calibrated."""
+    """Peaks count most, since detection asks about them. Weighting by the input alone keeps scores calibrated."""
     prominent = suv > 1.35 * ndimage.uniform_filter(suv, 5) + 0.45
     peaks = prominent & (suv >= ndimage.maximum_filter(suv, 3))
     sampled = rng.random(suv.shape, np.float32) < np.clip(suv * 0.1, 0.01, 0.35)

@@ -6,7 +6,10 @@ from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
 from tumetry.io.dicom.series import Series
 
-RULE = "static before dynamic, longest coverage, the description that most of the patient's visits share, original before derived, then by description"
+RULE = (
+    "static before dynamic, longest coverage, the description that most of the patient's "
+    "visits share, original before derived, then by description"
+)
 
 
 def choose_pet(

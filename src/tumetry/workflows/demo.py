@@ -18,7 +18,7 @@ from tumetry.workflows.run import run
 
 _DAYS = ("20240108", "20240304")
 # Each lesion's LPS position in the geometric body, then its diameter in mm and SUV at each visit.
-_PATIENTS = {
+_PATIENTS: dict[str, list[tuple]] = {
     "simulated-responder": [
         ((182, 215, 700), (44, 16), (30, 7)),
         ((305, 185, 815), (24, 12), (17, 6)),
@@ -50,7 +50,7 @@ def demo_scans() -> Iterator[tuple[str, str, Image, Image]]:
         body = build_body(geometric_organs(rng), rng, legs_mm=230)
         for visit, day in enumerate(_DAYS):
             tumours = [
-                Tumour(np.array(site[0], float), *state, seed=seed, patchiness=0.08)
+                Tumour(np.array(site[0], float), state[0], state[1], seed=seed, patchiness=0.08)
                 for seed, site in enumerate(sites)
                 if (state := site[1:][visit])
             ]

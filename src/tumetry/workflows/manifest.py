@@ -44,10 +44,11 @@ def read_manifest(path: Path) -> tuple[list[Request], list[Finding]]:
         )
     values = {name: _column_values(table, name, column) for name, column in known.items()}
     others = [column for column in table.columns if column not in known.values()]
-    private = [column for column in others if _IDENTIFYING.search(column_key(column))]
+    private = [column for column in others if is_identifying(column)]
     clinical = {column: _clinical_values(table, column) for column in others if column not in private}
 
-    requests, seen = [], {}
+    requests = []
+    seen: dict[tuple, int] = {}
     for row in table.rows:
         given = {name: by_row[row] for name, by_row in values.items() if row in by_row}
         if "patient_id" not in given:
@@ -77,6 +78,10 @@ def read_manifest(path: Path) -> tuple[list[Request], list[Finding]]:
                 Finding("column_not_used", "warning", message, f"To use it, convert it and call it {name}.")
             )
     return requests, findings
+
+
+def is_identifying(column: str) -> bool:
+    return bool(_IDENTIFYING.search(column_key(column)))
 
 
 def request_from(given: dict[str, Any], **more: Any) -> Request:

@@ -8,12 +8,27 @@ from tumetry.workflows.records import StudyRecord
 
 _SOURCES = {
     "suv": "Image Biomarker Standardisation Initiative. Standardizing SUV computation (manual and reference objects).",
-    "autopet": "Gatidis S, Küstner T. A whole-body FDG-PET/CT dataset with manually annotated tumor lesions. doi:10.7937/gkr0-xv29",
-    "lymphoma": "A Deep Learning-Aided Automated Method for Calculating Metabolic Tumor Volume in Diffuse Large B-Cell Lymphoma.",
+    "autopet": (
+        "Gatidis S, Küstner T. A whole-body FDG-PET/CT dataset with manually "
+        "annotated tumor lesions. doi:10.7937/gkr0-xv29"
+    ),
+    "lymphoma": (
+        "A Deep Learning-Aided Automated Method for Calculating Metabolic "
+        "Tumor Volume in Diffuse Large B-Cell Lymphoma."
+    ),
     "benchmark": "Boellaard R et al. 2024. International benchmark for total metabolic tumor volume.",
-    "percist": "Wahl RL et al. 2009. From RECIST to PERCIST: evolving considerations for PET response criteria in solid tumors.",
-    "eortc": "Young H et al. 1999. Measurement of clinical and subclinical tumour response using FDG and PET: EORTC recommendations.",
-    "lugano": "Cheson BD et al. 2014. Recommendations for initial evaluation, staging, and response assessment: the Lugano classification.",
+    "percist": (
+        "Wahl RL et al. 2009. From RECIST to PERCIST: evolving considerations "
+        "for PET response criteria in solid tumors."
+    ),
+    "eortc": (
+        "Young H et al. 1999. Measurement of clinical and subclinical tumour "
+        "response using FDG and PET: EORTC recommendations."
+    ),
+    "lugano": (
+        "Cheson BD et al. 2014. Recommendations for initial evaluation, staging, "
+        "and response assessment: the Lugano classification."
+    ),
 }
 
 
@@ -54,7 +69,10 @@ def methods_text(records: Sequence[StudyRecord], compared: bool) -> str:
         if origin == "imported":
             how = "taken from supplied masks" + (f" and {edge}" if edge else "")
         elif preset == "lymphoma-mtv":
-            how = f"found at 41% of the hottest voxel outside the brain, heart, kidneys and bladder, less foci under 2 mL or in the ureter zone {cite('lymphoma')}"
+            how = (
+                "found at 41% of the hottest voxel outside the brain, heart, kidneys and bladder, less "
+                f"foci under 2 mL or in the ureter zone {cite('lymphoma')}"
+            )
             how += f", and {edge}" if edge else ""
         else:
             how = f"detected automatically, with normal uptake set aside, and {edge}"
@@ -62,7 +80,8 @@ def methods_text(records: Sequence[StudyRecord], compared: bool) -> str:
             how += "; only the primary breast tumour was counted" * (preset == "breast-pet")
         text.append(f"Lesions were {how}{share(count)}.")
     text.append(
-        "SUVpeak was the highest mean of a 1 mL sphere, TLG was SUVmean times MTV, and Dmax was the largest distance between lesion centroids."
+        "SUVpeak was the highest mean of a 1 mL sphere, TLG was SUVmean times MTV, and "
+        "Dmax was the largest distance between lesion centroids."
     )
     if any(found.liver for _, found in done):
         text.append("The liver reference was a 3 cm sphere placed automatically in the right lobe.")
@@ -71,7 +90,8 @@ def methods_text(records: Sequence[StudyRecord], compared: bool) -> str:
     if compared:
         text.append(
             "Visits were aligned rigidly and then deformably, only to match lesions. Response was classed by "
-            f"PERCIST 1.0 {cite('percist')}, EORTC {cite('eortc')} and Lugano {cite('lugano')} criteria, with Deauville "
+            f"PERCIST 1.0 {cite('percist')}, EORTC {cite('eortc')} and Lugano "
+            f"{cite('lugano')} criteria, with Deauville "
             "scores from SUVmax, and a change in SUVmax of over 25% taken as reduced or increased uptake."
         )
     references = "\n".join(f"{number}. {_SOURCES[source]}" for number, source in enumerate(cited, 1))

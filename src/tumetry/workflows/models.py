@@ -175,7 +175,7 @@ def _convert(path: Path, wanted: str | None, stated: _Stated, folder: Path, prog
             np.save(model.head(fold), head, allow_pickle=False)
     if path.is_file():
         with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")  # type: ignore[assignment]
+            digest = hashlib.file_digest(file, "sha256")
     flat = len(config["patch_size"]) == 2
     learnt = {"folds": len(checkpoints), "separate_head": head is not None, "source_sha256": digest.hexdigest()}
     spec = spec.model_copy(update=learnt | {"mirror_axes": tuple(axis + flat for axis in mirror_axes)})
@@ -186,14 +186,16 @@ def _convert(path: Path, wanted: str | None, stated: _Stated, folder: Path, prog
 def _spec(plans: nnunet.Json, config: nnunet.Json, dataset: nnunet.Json, stated: _Stated) -> ModelSpec:
     inputs, scores = config["resampling_fn_data_kwargs"], config["resampling_fn_probabilities_kwargs"]
     orientation = stated.orientation or ("RAS" if "WithReorient" in plans["image_reader_writer"] else "stored")
+    depth_mm, row_mm, column_mm = [None, *config["spacing"]][-3:]
+    depth, rows, columns = [1, *config["patch_size"]][-3:]
     return ModelSpec(
         name=stated.name,
         kind="nnunet",
         channels=nnunet.channels(plans, config, dataset, stated.channels),
         orientation="stored" if orientation.lower() == "stored" else orientation.upper(),
         transpose=plans["transpose_forward"],
-        spacing_mm=(None, *config["spacing"])[-3:],
-        patch=(1, *config["patch_size"])[-3:],
+        spacing_mm=(depth_mm, row_mm, column_mm),
+        patch=(depth, rows, columns),
         resampling_orders=(inputs["order"], inputs["order_z"], scores["order"], scores["order_z"]),
         separate_thick_axis=inputs["force_separate_z"],
         source=stated.release.url or f"nnU-Net v2, {plans.get('dataset_name', 'unnamed dataset')}",

@@ -101,7 +101,10 @@ def prepare_series(series: Series, request: Request) -> tuple[Stack, Conversion]
         conversion = suv_conversion(read_pet_header(stack), request.overrides)
     findings = [*stack.findings, *conversion.findings]
     if len(stack.slices) < series.stated_slice_count:
-        message = f"The header lists {series.stated_slice_count} slices, and {len(stack.slices)} were found. An end is missing."
+        message = (
+            f"The header lists {series.stated_slice_count} slices, and "
+            f"{len(stack.slices)} were found. An end is missing."
+        )
         findings.append(
             Finding("end_slices_missing", "warning", message, "Unless it was cropped on purpose, export it again.")
         )

@@ -73,6 +73,8 @@ class Results:
             numbers = pd.to_numeric(frame[column], errors="coerce")
             if numbers.count() == frame[column].count() and not frame[column].astype(str).str.match(r"0\d").any():
                 frame[column] = numbers
+        if name == "features":
+            frame.attrs["results_folder"] = str(self.folder)
         return frame
 
 

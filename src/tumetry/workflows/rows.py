@@ -33,6 +33,7 @@ def _delta_columns(quantity: str) -> tuple[str, ...]:
 
 
 _DELTAS = tuple(column for quantity in QUANTITIES for column in _delta_columns(quantity))
+_CHANGES = ("new_lesions", "vanished_lesions", *(column for column in _DELTAS if column.endswith("_pct")))
 COLUMNS = {
     "studies": (
         *_STUDY,
@@ -156,9 +157,13 @@ def feature_row(studies: list[Stored], responses: list[Row]) -> Row:
         cells = study_row(study)
         row |= {f"{prefixes[study.record.timepoint]}_{name}": cells.get(name) for name in MEASURES}
     for response in (r for r in responses if r["reference"] == "baseline"):
-        changes = ("new_lesions", "vanished_lesions", *(column for column in _DELTAS if column.endswith("_pct")))
-        row |= {f"{prefixes[response['followup']]}_{name}": response[name] for name in changes}
+        row |= {f"{prefixes[response['followup']]}_{name}": response[name] for name in _CHANGES}
     return row
+
+
+def is_imaging_feature(column: str) -> bool:
+    visit, _, name = column.partition("_")
+    return visit.rstrip("0123456789") in ("baseline", "followup") and name in (*MEASURES, *_CHANGES)
 
 
 def clinical_rows(patients: list[list[Stored]]) -> list[Row]:

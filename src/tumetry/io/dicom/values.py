@@ -36,7 +36,7 @@ def parsing(source: object, what: str = "a DICOM file") -> Iterator[None]:
 def read_dataset(source: Source, data: bytes | None = None) -> pydicom.Dataset:
     """The header from the file, or everything from `data`. Call it inside `parsing`."""
     with source.open() if data is None else io.BytesIO(data) as file:
-        dataset = pydicom.dcmread(file, stop_before_pixels=data is None, force=True)  # type: ignore[arg-type]
+        dataset = pydicom.dcmread(file, stop_before_pixels=data is None, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian

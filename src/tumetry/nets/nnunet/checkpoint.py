@@ -4,6 +4,7 @@ import io
 import pickle
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,17 +15,17 @@ from tumetry.core.errors import InputError
 def read_checkpoint(data: bytes) -> tuple[dict[str, np.ndarray], Sequence[int]]:
     """The network's weights, and the axes that it was trained to be mirrored along."""
     # nnU-Net stores NumPy scalars beside the weights. These rebuild numbers and arrays, and can do nothing else.
-    builders = (np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0])
-    allowed = [
+    builders: tuple[Any, ...] = (np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0])
+    allowed: list[Any] = [
         *(
             (builder, f"numpy.{core}.multiarray.{builder.__name__}")
             for builder in builders
             for core in ("core", "_core")
-        ),  # type: ignore[union-attr]
+        ),
         *(np.dtype, np.ndarray, *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"}),
     ]
     try:
-        with torch.serialization.safe_globals(allowed), warnings.catch_warnings():  # type: ignore[arg-type]
+        with torch.serialization.safe_globals(allowed), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             saved = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
         weights = {
