@@ -34,7 +34,8 @@ WHOLE_BODY = ((326, 400, 400), (3.0, 2.04, 2.04))
 # The least that any script must do: read, threshold, save two files and plot one projection.
 BARE = """
 import sys, pathlib, pydicom, numpy as np, nibabel as nib, matplotlib.pyplot as plt
-slices = sorted(map(pydicom.dcmread, pathlib.Path(sys.argv[1]).iterdir()), key=lambda s: float(s.ImagePositionPatient[2]))
+slices = map(pydicom.dcmread, pathlib.Path(sys.argv[1]).iterdir())
+slices = sorted(slices, key=lambda s: float(s.ImagePositionPatient[2]))
 suv = np.stack([s.pixel_array * np.float32(s.RescaleSlope * 4.2e-4) for s in slices])
 nib.save(nib.Nifti1Image(suv.T, np.eye(4)), sys.argv[2] + "/suv.nii.gz")
 nib.save(nib.Nifti1Image((suv.T > 4).astype(np.uint8), np.eye(4)), sys.argv[2] + "/mask.nii.gz")

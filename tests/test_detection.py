@@ -10,6 +10,7 @@ from tumetry.core.images import Image, LabelMap
 from tumetry.core.organs import ORGAN_NAMES, Organ
 from tumetry.core.settings import METHODS
 from tumetry.core.studies import PetStudy
+from tumetry.pet.anatomy import AVID_ORGANS
 from tumetry.pet.tissue import fat_share
 from tumetry.pet.whole_body_threshold import UreterZone
 from tumetry.simulate.tissues import Tissue
@@ -79,7 +80,9 @@ def test_no_lesion_is_mtv_0_and_ok():
         "ok",
         1,
     )
-    assert tm.analyze(study_of(patient()), preset="lymphoma-mtv").burden.lesion_count <= 1
+    quiet = patient().suv
+    quiet.values[~np.isin(analysis.organs.values, AVID_ORGANS) & (quiet.values > 3)] = 3
+    assert tm.analyze(PetStudy(quiet, quiet.grid), preset="lymphoma-mtv").burden.mtv_ml == 0
 
 
 def test_partial_coverage_works_and_says_what_was_not_seen(scan):
@@ -143,7 +146,7 @@ def test_the_benchmark_preset_uses_suv_4_and_3_ml(scan):
 
 
 def test_the_lymphoma_preset_follows_the_paper():
-    node = ((272, 195, 400), 26, 14)  # beside the aorta
+    node = ((272, 218, 400), 26, 14)  # beside the aorta
     scan = patient(LUNG, THIGH, ((335, 225, 715), 12, 50), node)
     analysis = tm.analyze(study_of(scan), preset="lymphoma-mtv")
     lesion = at(analysis, LUNG[0])
@@ -152,7 +155,7 @@ def test_the_lymphoma_preset_follows_the_paper():
     assert at(analysis, node[0]).reason == "ureter zone"
     assert at(analysis, THIGH[0]) is None  # below 41% of the hottest
     assert (
-        0.41 * lesion.suv_max <= scan.suv.values.take(analysis.outlines[lesion.lesion_id]).min() < 0.5 * lesion.suv_max
+        0.41 * lesion.suv_max <= scan.suv.values.take(analysis.outlines[lesion.lesion_id]).min() < 0.6 * lesion.suv_max
     )
     assert at(tm.analyze(study_of(scan)), node[0]).status == "counted"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import nibabel as nib
 import numpy as np
@@ -23,7 +24,7 @@ _DAMAGE: tuple[type[Exception], ...] = (
     ValueError,
     KeyError,
     OverflowError,
-    isal_zlib.error,
+    cast(type[Exception], isal_zlib.error),
     HeaderDataError,
     WrapStructError,
 )

@@ -35,7 +35,7 @@ class SortedFeatures:
 
 @lru_cache(maxsize=8)
 def subsets(count: int, seed: int) -> np.ndarray:
-    """1 where a patient is in a subset, as (round, patient, subset). The last patient and the spare subsets are empty."""
+    """1 where a patient is in a subset, as (round, patient, subset). The last patient and spare subsets are 0."""
     rng, members = np.random.default_rng(seed), np.zeros((ROUNDS, count, count + 1, _LANES), np.uint8)
     kept = np.arange(count - 1) < round(SHARE * (count - 1))
     for left_out in range(count):

@@ -63,15 +63,15 @@ def _named(lesions: Iterable[Lesion], word: str) -> str:
 def _reference_findings(study: PetStudy, found: Measurements, anatomy: Anatomy) -> Iterator[Finding]:
     if unseen := [organ.label for organ, least_ml in _EXPECTED_ML.items() if anatomy.volume_ml(organ) < least_ml]:
         yield Finding("organs_not_seen", "info", f"Not seen in this scan: {', '.join(unseen)}.")
+    # A wrong unit leaves the network nothing that it knows, so the liver cannot give it away.
+    body = anatomy.suv.values[anatomy.suv.values > 0.1 * anatomy.suv.values.mean()]
+    typical = float(np.median(body)) if len(body) else 0.0
+    if not 0.1 <= typical <= 4:
+        message = f"The typical SUV in the body is {typical:.3g}, where about 0.3 to 1.5 is usual."
+        yield Finding("implausible_suv", "warning", message, "Check the units, weight, dose and times.")
     if not found.liver:
         message = "No liver sphere could be placed, so there is no Deauville score, qPET or PERCIST threshold."
         yield Finding("no_liver_reference", "info", message)
-        # A wrong unit leaves the network nothing that it knows, so the liver cannot give it away.
-        body = anatomy.suv.values[anatomy.suv.values > 0.1 * anatomy.suv.values.mean()]
-        typical = float(np.median(body)) if len(body) else 0.0
-        if not 0.1 <= typical <= 4:
-            message = f"The typical SUV in the body is {typical:.3g}, where about 0.3 to 1.5 is usual."
-            yield Finding("implausible_suv", "warning", message, "Check the units, weight, dose and times.")
         return
     if study.acquisition.other_tracer:
         return

@@ -11,6 +11,7 @@ from tumetry.imaging.basins import Basins, find_basins, join_basins
 from tumetry.imaging.regions import box_around, group_by, smooth
 from tumetry.imaging.resample import resample_labels
 from tumetry.pet.anatomy import AVID_ORGANS, Anatomy
+from tumetry.pet.confidence import Peaks, confidence
 from tumetry.pet.tissue import fat_share
 
 COUNTED_FROM = 0.5
@@ -55,11 +56,21 @@ class Landscape:
         )
         return group_by(group_of[group_of >= 0], np.asarray(whole))
 
-    def surroundings(self, radius_mm: float = 18.0) -> np.ndarray:
+    def surroundings(self, radius_mm: float) -> np.ndarray:
         """The upper quartile of the uptake on a sphere round each peak."""
         index = self.level.grid.to_index(self.peaks_mm[:, None] + radius_mm * _DIRECTIONS)
-        nearest = np.clip(np.rint(index).astype(int), 0, np.subtract(self.level.grid.shape, 1))
-        return np.sort(self.level.values[tuple(np.moveaxis(nearest, 2, 0))], axis=1)[:, 19]
+        around = ndimage.map_coordinates(self.level.values, np.moveaxis(index, 2, 0), order=1, mode="nearest")
+        return np.sort(around, axis=1)[:, 19]
+
+    def core_means(self, anatomy: Anatomy, field: np.ndarray) -> np.ndarray:
+        """The mean of a field over each basin's voxels above half its height, weighted by how far above."""
+        basins = self.basins
+        weights = self.level.values.take(basins.voxels) / basins.heights[basins.basin_of] - 0.5
+        core = weights > 0
+        values = anatomy.at(field, self.level.grid.positions_mm(basins.voxels[core]))
+        return np.bincount(basins.basin_of[core], values * weights[core]) / np.bincount(
+            basins.basin_of[core], weights[core]
+        )
 
 
 def uptake_scale(liver: Reference | None) -> float:
@@ -73,25 +84,28 @@ def detect(suv: Image, anatomy: Anatomy, liver: Reference | None, ct: Image | No
     coarse, suspicious = anatomy.suv.values, anatomy.probabilities[Organ.LESION] > 0.1
     stands_out = coarse > np.minimum(1.4 * ndimage.uniform_filter(coarse, 7) + 0.6 * scale, 3.5 * scale)
     land = Landscape(suv, ndimage.maximum_filter(suspicious | stands_out, 7), anatomy.grid, 0.5 * scale)
-    heights, odds = land.basins.heights, anatomy.at_peaks(land.peaks_mm)
-    _weigh_with_ct(odds, land, ct, 2 * scale)
-    contrast = heights / (land.surroundings() + 0.6 * scale)
-    confidence = _confidence(odds, heights / scale, contrast)
+    heights, odds = land.basins.heights / scale, anatomy.at_peaks(land.peaks_mm)
+    in_core = land.core_means(anatomy, anatomy.probabilities[Organ.LESION])
+    _weigh_with_ct(odds, in_core, land, ct, 2 * scale)
+    near, far = (land.surroundings(radius_mm) / scale for radius_mm in (12, 30))
+    planes = suv.grid.to_index(land.peaks_mm)[:, 0] + 0.5
+    from_end_mm = np.minimum(planes, suv.grid.shape[0] - planes) * suv.grid.spacing_mm[0]
+    belief = confidence(Peaks(odds, in_core, heights, near, far, from_end_mm))
 
     normal = np.array(list(NORMAL_UPTAKE))
     likeliest = normal[odds[:, normal].argmax(axis=1)]
-    explained = odds[:, normal].sum(axis=1) > (1 - confidence) / 2
+    explained = odds[:, normal].sum(axis=1) > (1 - odds[:, Organ.LESION]) / 2
     # A basin that the network calls tumour belongs to a lesion even where it is too faint to start one.
-    diseased = np.maximum(confidence, odds[:, Organ.LESION]) >= COUNTED_FROM
-    doubted = ~explained & (confidence >= DOUBTFUL[0])
+    diseased = np.maximum(belief, in_core) >= COUNTED_FROM
+    doubted = ~explained & (belief >= DOUBTFUL[0])
     kinds = np.where(diseased, Organ.LESION, np.where(explained, likeliest, np.where(doubted, Organ.OTHER, -1)))
     lesions = join_basins(land.basins, np.where(diseased, 0, -1), of_higher=0.41, of_lower=0.6)
     others = join_basins(land.basins, np.where(diseased, -1, kinds), of_higher=0.0, of_lower=0.0)
     groups = np.where(diseased, lesions, others)
 
     sureness = np.zeros(len(groups))
-    np.maximum.at(sureness, groups, confidence)
-    conspicuous = (heights > 3.2 * scale) & ((contrast > 1.2) | np.isin(kinds, AVID_ORGANS))
+    np.maximum.at(sureness, groups, belief)
+    conspicuous = (heights > 3.2) & ((heights > 1.3 * far + 0.8) | np.isin(kinds, AVID_ORGANS))
     listed = (kinds >= 0) & ((sureness >= DOUBTFUL[0]) | (conspicuous & ~diseased))
     avid = anatomy.probabilities[[*AVID_ORGANS, Organ.URETER]].sum(axis=0)
     foci = []
@@ -105,22 +119,12 @@ def detect(suv: Image, anatomy: Anatomy, liver: Reference | None, ct: Image | No
     return foci
 
 
-def _confidence(odds: np.ndarray, height: np.ndarray, contrast: np.ndarray) -> np.ndarray:
-    """The network's belief in tumour, plus the part of a strong focus that no normal uptake explains."""
-    unexplained = 1 - odds[:, [*NORMAL_UPTAKE, Organ.LESION]].sum(axis=1)
-    strong = _ramp(contrast, 1.5, 2.3) * _ramp(height, 2.2, 3.5)
-    return np.clip(odds[:, Organ.LESION] * _ramp(height, 1.1, 2.1) + unexplained * strong, 0, 1)
-
-
-def _ramp(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    return np.clip((values - low) / (high - low), 0, 1)
-
-
-def _weigh_with_ct(odds: np.ndarray, land: Landscape, ct: Image | None, least_suv: float) -> None:
+def _weigh_with_ct(odds: np.ndarray, in_core: np.ndarray, land: Landscape, ct: Image | None, least_suv: float) -> None:
     """On PET alone brown fat looks like a chain of nodes. On CT one is fat and the other is not."""
     for basin in np.flatnonzero((odds[:, Organ.BROWN_FAT] > 0.02) & (land.basins.heights > least_suv)):
         if (share := fat_share(ct, land.peaks_mm[basin])) is not None:
             odds[basin, Organ.BROWN_FAT] *= np.exp(np.interp(share, [0.05, 0.3, 0.7], [-2.5, 0, 3.5]))
+            in_core[basin] = min(in_core[basin] / odds[basin].sum(), 1)
             odds[basin] /= odds[basin].sum()
 
 

@@ -55,7 +55,9 @@ def fit(
     of `tumetry fit`: `preset`, `folds`, `repeats`, `kernel`, `c` and `seed`.
     """
     recipe = {name: value for name, value in recipe.items() if value is not None}
-    how = Recipe(**({"folds": LEAVE_ONE_OUT} if recipe.get("preset") == "stable-svm" else {}) | recipe)
+    if recipe.get("preset") == "stable-svm":
+        recipe.setdefault("folds", LEAVE_ONE_OUT)
+    how = Recipe(**recipe)
     if out:
         check_model_folder(Path(out))
     joined = PatientTables(tables, target, as_names(id))

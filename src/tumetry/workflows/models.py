@@ -186,7 +186,7 @@ def _convert(path: Path, wanted: str | None, stated: _Stated, folder: Path, prog
 def _spec(plans: nnunet.Json, config: nnunet.Json, dataset: nnunet.Json, stated: _Stated) -> ModelSpec:
     inputs, scores = config["resampling_fn_data_kwargs"], config["resampling_fn_probabilities_kwargs"]
     orientation = stated.orientation or ("RAS" if "WithReorient" in plans["image_reader_writer"] else "stored")
-    depth_mm, row_mm, column_mm = [None, *config["spacing"]][-3:]
+    depth_mm, row_mm, column_mm = ([None] + config["spacing"])[-3:]  # noqa: RUF005
     depth, rows, columns = [1, *config["patch_size"]][-3:]
     return ModelSpec(
         name=stated.name,

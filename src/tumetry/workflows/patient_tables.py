@@ -214,7 +214,7 @@ def _sheets(source: Any, anchor: str, id_columns: Sequence[str], alone: bool) ->
     def is_header(keys: list[str]) -> bool:
         return len(keys) > 1 and bool(_id_column(keys, id_columns) or (alone and column_key(anchor) in keys))
 
-    sheets = []
+    sheets: list[Sheet] = []
     for table in read_tables(path, is_header, "a patient id (name it with --id)"):
         id_column = _id_column(table.columns, id_columns)
         ids = [cells[id_column] if id_column else f"row {row}" for row, cells in table.rows.items()]
