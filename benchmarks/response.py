@@ -7,6 +7,7 @@ from itertools import groupby
 
 import numpy as np
 from common import DATA, bent, moved, noisier, real_study, turn, with_suv
+from scipy import ndimage
 from scipy.interpolate import RBFInterpolator
 
 import tumetry as tm
@@ -35,12 +36,18 @@ def real(repeats=3):
     right = Counter()
     for name in NEW_SITES:
         study = replace(real_study(name), ct=None)
+        study = replace(study, acquisition=replace(study.acquisition, cycles=2))
         first, grid = tm.analyze(study), study.suv.grid
-        near = np.clip(6 * smooth((first.label_map().values > 0).astype(np.float32), grid, 20.0), 0, 1)
+        near = np.clip(40 * smooth((first.label_map().values > 0).astype(np.float32), grid, 20.0), 0, 1)
+        labels = first.label_map().values
+        nearest = labels[
+            tuple(ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True))
+        ]
+        background = np.array([0] + [lesion.background_suv for lesion in first.lesions])[nearest]
         for change, (factor, add, expected) in CHANGES.items():
             for seed in range(repeats):
                 rng, values = np.random.default_rng(seed), study.suv.values
-                values = values + near * (factor - 1) * np.maximum(values - 1, 0)
+                values = values + near * (factor - 1) * np.maximum(values - background, 0)
                 if add:
                     box, fill, uptake = footprint(Tumour(np.array(NEW_SITES[name], float), 20, 9), grid)
                     values[box] = np.maximum(values[box], smooth(fill * uptake, grid, 7.0))

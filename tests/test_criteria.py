@@ -8,7 +8,7 @@ from tumetry.response.quality import cohort_ratio_limit, quality_findings
 
 
 def evidence(before, after, **more):
-    return criteria.Evidence(Delta(before, after), Delta(before, after), **more)
+    return criteria.Evidence(*[Delta(before, after)] * 3, **more)
 
 
 @pytest.mark.parametrize(

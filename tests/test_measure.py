@@ -87,7 +87,7 @@ def test_a_colder_copy_never_has_a_higher_tlg_nor_a_much_larger_volume(radius, b
     volumes, totals = [], []
     for contrast in (10, 5, 2.5, 1.25):
         suv = Image((tissue + shape * contrast * background).astype(np.float32), GRID, "SUV")
-        outliner = Outliner(suv, focus_near(suv, np.zeros(3), radius, 30))
+        outliner = Outliner(suv, focus_near(suv, np.zeros((1, 3)), radius + 8))
         outline = outliner.at(outliner.threshold(method, LIVER, None))
         volumes.append(len(outline.voxels))
         totals.append(suv.values.take(outline.voxels).sum())

@@ -134,6 +134,21 @@ def test_a_later_visit_never_stands_in_for_a_failed_baseline(tmp_path):
     assert results.response().empty and "baseline_failed" in set(results.findings().code)
 
 
+def test_rows_of_different_manifests_say_nothing_about_the_order_of_visits(tmp_path):
+    tm.run(manifest(tmp_path, "other,t", "a,first"), tmp_path / "out")
+    save(tmp_path / "pet.nii.gz", phantom(5).values)
+    results = tm.run(manifest(tmp_path, "a,second"), tmp_path / "out")
+    assert results.response().empty and "order_unknown" in set(results.findings().code)
+
+
+def test_a_failure_mended_under_another_name_leaves_the_tables(tmp_path):
+    write_pet(tmp_path / "in", PatientWeight=None)
+    tm.run(tmp_path / "in", tmp_path / "out")
+    assert tm.run(
+        tmp_path / "in", tmp_path / "out", weight_kg=70, timepoint="baseline"
+    ).studies().timepoint.tolist() == ["baseline"]
+
+
 def test_foreign_locked_and_newer_folders_are_left_alone(tmp_path):
     path = manifest(tmp_path, "a,t")
     (tmp_path / "mine").mkdir()

@@ -19,7 +19,7 @@ GERMAN = CLEAN.replace(",", ";").replace("70.5", "70,5").replace("1.25", "1,25")
 
 def read(tmp_path, text, encoding="utf-8"):
     (tmp_path / "m.csv").write_bytes(text.encode(encoding))
-    return [vars(request) | {"row": 0} for request in read_manifest(tmp_path / "m.csv")[0]]
+    return [vars(request) | {"row": 0, "listing": ""} for request in read_manifest(tmp_path / "m.csv")[0]]
 
 
 def test_a_clean_manifest(tmp_path):
@@ -61,7 +61,7 @@ def test_a_workbook_with_a_cover_sheet_and_typed_cells(tmp_path):
     ):
         sheet.append(row)
     book.save(tmp_path / "m.xlsx")
-    assert [vars(r) | {"row": 0} for r in read_manifest(tmp_path / "m.xlsx")[0]] == read(tmp_path, CLEAN)
+    assert [vars(r) | {"row": 0, "listing": ""} for r in read_manifest(tmp_path / "m.xlsx")[0]] == read(tmp_path, CLEAN)
 
 
 @pytest.mark.parametrize(

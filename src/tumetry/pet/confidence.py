@@ -26,7 +26,7 @@ class Peaks:
     height: np.ndarray
     uptake_at_12_mm: np.ndarray
     uptake_at_30_mm: np.ndarray
-    from_scan_end_mm: np.ndarray
+    from_scan_edge_mm: np.ndarray
 
 
 def confidence(peaks: Peaks) -> np.ndarray:
@@ -50,6 +50,6 @@ def confidence(peaks: Peaks) -> np.ndarray:
         + 1.1 * np.minimum(np.log(peaks.height), 2.3)
         + 2.2 * contrast(peaks.uptake_at_12_mm)
         + 1.2 * contrast(peaks.uptake_at_30_mm)
-        - 3.0 * np.exp(-peaks.from_scan_end_mm / 10)  # end planes are the noisiest
+        - 3.0 * np.exp(-peaks.from_scan_edge_mm / 10)  # the edges of a scan are its noisiest part
     )
     return special.expit(evidence) * np.clip((peaks.height - 1.0) / 0.5, 0, 1)

@@ -88,9 +88,9 @@ def detect(suv: Image, anatomy: Anatomy, liver: Reference | None, ct: Image | No
     in_core = land.core_means(anatomy, anatomy.probabilities[Organ.LESION])
     _weigh_with_ct(odds, in_core, land, ct, 2 * scale)
     near, far = (land.surroundings(radius_mm) / scale for radius_mm in (12, 30))
-    planes = suv.grid.to_index(land.peaks_mm)[:, 0] + 0.5
-    from_end_mm = np.minimum(planes, suv.grid.shape[0] - planes) * suv.grid.spacing_mm[0]
-    belief = confidence(Peaks(odds, in_core, heights, near, far, from_end_mm))
+    index = suv.grid.to_index(land.peaks_mm) + 0.5
+    from_edge_mm = (np.minimum(index, suv.grid.shape - index) * suv.grid.spacing_mm).min(axis=1)
+    belief = confidence(Peaks(odds, in_core, heights, near, far, from_edge_mm))
 
     normal = np.array(list(NORMAL_UPTAKE))
     likeliest = normal[odds[:, normal].argmax(axis=1)]
@@ -115,7 +115,7 @@ def detect(suv: Image, anatomy: Anatomy, liver: Reference | None, ct: Image | No
             outside_organs = anatomy.at(avid, suv.grid.positions_mm(territory)) < 0.6
             territory = territory[outside_organs] if outside_organs.any() else territory
         reason = "" if counted else NORMAL_UPTAKE.get(kinds[group], "too faint to call")
-        foci.append(Focus(territory, reason=reason, confidence=float(sureness[group])))
+        foci.append(Focus(territory, reason=reason, confidence=round(float(sureness[group]), 3)))
     return foci
 
 
@@ -128,15 +128,16 @@ def _weigh_with_ct(odds: np.ndarray, in_core: np.ndarray, land: Landscape, ct: I
             odds[basin] /= odds[basin].sum()
 
 
-def focus_near(suv: Image, point_mm: np.ndarray, reach_mm: float, size_mm: float) -> Focus | None:
-    """The highest peak within reach of a point, with its basin, however faint. None if no peak is there."""
-    centre, half = suv.grid.to_index(point_mm), (reach_mm + size_mm + 12) / suv.grid.spacing_mm
-    box = box_around(centre - half, centre + half, suv.grid.shape)
+def focus_near(suv: Image, points_mm: np.ndarray, reach_mm: float) -> Focus | None:
+    """The highest peak within reach of any of the points, with its basin, however faint. None if no peak is there."""
+    index, margin = suv.grid.to_index(points_mm), (reach_mm + 20) / suv.grid.spacing_mm
+    box = box_around(index.min(axis=0) - margin, index.max(axis=0) + margin, suv.grid.shape)
     if any(side.stop <= side.start for side in box):
         return None
     local = suv.grid.crop(box)
     land = Landscape(suv, np.ones(local.shape, bool), local, 0.0)
-    near = np.linalg.norm(land.peaks_mm - point_mm, axis=1) <= reach_mm
+    sample = points_mm[:: len(points_mm) // 3000 + 1]
+    near = np.array([np.linalg.norm(sample - peak, axis=1).min() <= reach_mm for peak in land.peaks_mm], bool)
     if not near.any():
         return None
     groups = join_basins(land.basins, np.where(near, 0, -1), of_higher=0.6, of_lower=1.0)

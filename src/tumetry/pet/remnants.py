@@ -9,15 +9,16 @@ from tumetry.pet.anatomy import AVID_ORGANS
 from tumetry.pet.detect import NORMAL_UPTAKE, focus_near
 from tumetry.pet.outline import Outliner
 
+_REACH_MM = 7.0  # about the error of alignment; any more takes in the neighbours
 _NEVER_TUMOUR = {NORMAL_UPTAKE[organ] for organ in AVID_ORGANS}
 
 
-def uptake_at_site(analysis: PetAnalysis, point_mm: np.ndarray, known: Lesion) -> Lesion | None:
-    """What stands out from the background there, as a lesion with id 0. A reader's mask is never added to."""
+def uptake_at_site(analysis: PetAnalysis, site_mm: np.ndarray, known: Lesion) -> Lesion | None:
+    """What stands out among these points, as a lesion with id 0. A reader's mask is never added to."""
     if analysis.measurements.origin != "automatic":
         return None
-    suv, reach_mm = analysis.study.suv, 10 + 0.35 * min(known.diameter_mm, 100)
-    focus = focus_near(suv, point_mm, reach_mm, min(known.diameter_mm, 100) / 2)
+    suv = analysis.study.suv
+    focus = focus_near(suv, site_mm, _REACH_MM)
     if focus is None:
         return None
     taken = [

@@ -113,15 +113,16 @@ def _evidence(
     after = tuple(lesion for match in shared for lesion in match.after)
     deltas = {q: Delta(_total(earlier, before, q), _total(later, after, q)) for q in QUANTITIES}
     certain = tuple(lesion for match in shared if match.fate != "equivocal" for lesion in match.after)
-    uptake = {q: Delta(deltas[q].before, combined(certain, q)) for q in ("suv_max", "sul_peak")}
+    uptake = {q: Delta(combined(before, q), combined(certain, q)) for q in ("suv_max", "suv_peak", "sul_peak")}
     old, new = earlier.measurements, later.measurements
     if before and not certain:
         # Nothing remains, so uptake is read where the hottest lesion was.
         site = _uptake_at(later, alignment.forward(max(before, key=lambda lesion: lesion.suv_max).position_mm[None])[0])
         uptake["suv_max"] = replace(uptake["suv_max"], after=float(site.max()))
+        uptake["suv_peak"] = replace(uptake["suv_peak"], after=float(site.mean()))
         uptake["sul_peak"] = replace(uptake["sul_peak"], after=new.sul_per_suv and float(site.mean()) * new.sul_per_suv)
         if not after:
-            deltas |= uptake
+            deltas |= {q: uptake[q] for q in ("suv_max", "sul_peak")}
 
     fresh = sum(match.fate == "new" for match in matches)
     tlg = [m.by_method["percist"] for m in (old, new)]
@@ -134,6 +135,7 @@ def _evidence(
     )
     return criteria.Evidence(
         suv_max=uptake["suv_max"],
+        suv_peak=uptake["suv_peak"],
         sul_peak=uptake["sul_peak"],
         had_disease=bool(before),
         new_lesions=fresh,
@@ -174,7 +176,7 @@ def _grown_diameter(shared: list[Match], later: PetAnalysis) -> Delta | None:
     target = max(persisting, key=lambda match: match.delta("mtv_ml").before or 0)
     length = target.delta("diameter_mm")
     visible = (length.absolute or 0) > 1.5 * later.study.suv.grid.spacing_mm.max()
-    fading = (target.delta("suv_max").percent or 0) < -10 or (target.delta("tlg_g").percent or 0) < 40
+    fading = (target.delta("suv_peak").percent or 0) < -10 or (target.delta("tlg_g").percent or 0) < 40
     return length if visible and not fading else None
 
 

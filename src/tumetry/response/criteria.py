@@ -12,6 +12,7 @@ class Evidence:
     """What the rules need to know of two scans. None is unknown."""
 
     suv_max: Delta
+    suv_peak: Delta
     sul_peak: Delta
     had_disease: bool = True
     new_lesions: int = 0
@@ -69,13 +70,14 @@ def percist(evidence: Evidence) -> Verdict:
 
 
 def eortc(evidence: Evidence) -> Verdict:
+    """On SUVpeak, because noise alone can move SUVmax by the 15% that means response."""
     if first := _decided_first(evidence):
         return first
     if evidence.like_surroundings:
         return Verdict("CMR", "Every site is like the tissue round it.")
-    if (change := _percent(evidence.suv_max)) is None:
-        return Verdict(None, "SUVmax could not be measured in both scans.")
-    told = _told("SUVmax", evidence.suv_max)
+    if (change := _percent(evidence.suv_peak)) is None:
+        return Verdict(None, "SUVpeak could not be measured in both scans.")
+    told = _told("SUVpeak", evidence.suv_peak)
     if change > 25:
         return Verdict("PMD", f"{told}: a rise of over 25%.")
     if evidence.grown_diameter_mm and (_percent(evidence.grown_diameter_mm) or 0) > 20:
@@ -90,15 +92,15 @@ def eortc(evidence: Evidence) -> Verdict:
 
 
 def lugano(evidence: Evidence) -> Verdict:
-    """The standard gives no number for reduced or increased. Ours is a change in SUVmax of over 25%."""
+    """The standard gives no number for reduced or increased. Ours is a change in SUVpeak of over 25%."""
     if first := _decided_first(evidence):
         return first
-    score, change = evidence.deauville, _percent(evidence.suv_max)
+    score, change = evidence.deauville, _percent(evidence.suv_peak)
     if score is None or (score > 3 and change is None):
         return Verdict(None, "There is no Deauville score without the liver. Give a scan that covers it, or --organs.")
     if score <= 3 and not evidence.avid_marrow:
         return Verdict("CMR", f"Deauville {score}, with no new lesion and no avid marrow disease.")
-    told = f"Deauville {score}{' with avid marrow disease' * (score <= 3)}. {_told('SUVmax', evidence.suv_max)}"
+    told = f"Deauville {score}{' with avid marrow disease' * (score <= 3)}. {_told('SUVpeak', evidence.suv_peak)}"
     if (change or 0) < -25:
         return Verdict("PMR", f"{told}: reduced by over 25%.")
     return (

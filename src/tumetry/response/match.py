@@ -15,7 +15,7 @@ from tumetry.core.lesions import Lesion, PetAnalysis
 from tumetry.response.align import Alignment
 
 LookAt = Callable[[PetAnalysis, np.ndarray, Lesion], Lesion | None]
-"""Measures what a scan shows at a point where the other scan has this lesion. None if only background is there."""
+"""Measures what a scan shows at the points where the other scan has this lesion. None for background."""
 
 _REACH_MM = 24.0
 _TOUCH_MM = 7.0
@@ -71,10 +71,10 @@ def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment
             fate: Fate = "persisting" if len(old) == len(new) else "split" if len(new) > len(old) else "merged"
             matches.append(Match(fate, tuple(before.lesions[i] for i in old), tuple(after.lesions[j] for j in new)))
         elif len(old):
-            _add(matches, _gone(before.lesions[old[0]], before.centres[old[0]], later, look_at))
+            _add(matches, _gone(before.lesions[old[0]], before.clouds[old[0]], later, look_at))
         else:
             lesion = after.lesions[new[0]]
-            _add(matches, _appeared(lesion, alignment.backward(lesion.position_mm[None])[0], earlier, later, look_at))
+            _add(matches, _appeared(lesion, alignment.backward(after.clouds[new[0]]), earlier, later, look_at))
     return tuple(matches)
 
 
@@ -126,14 +126,16 @@ def _swallowed(small: _Side, large: _Side, paired: set[int]) -> list[tuple[int, 
 
 
 def _gone(lesion: Lesion, site_mm: np.ndarray, later: PetAnalysis, look_at: LookAt) -> Match:
-    remnant = look_at(later, site_mm, lesion) if later.study.suv.grid.contains(site_mm) else None
+    remnant = look_at(later, site_mm, lesion) if later.study.suv.grid.contains(site_mm.mean(axis=0)) else None
     if remnant:
         return Match("persisting", (lesion,), (remnant,))
-    return Match("vanished" if later.study.suv.grid.contains(site_mm, _EDGE_MM) else "not covered", (lesion,), ())
+    return Match(
+        "vanished" if later.study.suv.grid.contains(site_mm.mean(axis=0), _EDGE_MM) else "not covered", (lesion,), ()
+    )
 
 
 def _appeared(lesion: Lesion, site_mm: np.ndarray, earlier: PetAnalysis, later: PetAnalysis, look_at: LookAt) -> Match:
-    if not earlier.study.suv.grid.contains(site_mm, _EDGE_MM):
+    if not earlier.study.suv.grid.contains(site_mm.mean(axis=0), _EDGE_MM):
         return Match("not covered", (), (lesion,))
     precursor = look_at(earlier, site_mm, lesion)
     if precursor and precursor.suv_peak >= _ALREADY_THERE * lesion.suv_peak:

@@ -52,6 +52,12 @@ def discover(
     for path in dict.fromkeys(inputs):
         if path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir():
             requests, findings = read_manifest(path)
+            if not any(request.pet for request in requests):
+                raise InputError(
+                    "the manifest names no scans.",
+                    "Add a pet column, with each study's DICOM folder or image file.",
+                    path,
+                )
             found.findings += findings
             jobs += [_with_options(request, options) for request in requests]
         elif is_image_file(path):

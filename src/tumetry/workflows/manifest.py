@@ -11,7 +11,7 @@ from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
 from tumetry.io.cells import date_column, filled, number_column, parse_time
 from tumetry.io.tables import Table, column_key, read_table
-from tumetry.workflows.plan import Request
+from tumetry.workflows.plan import Request, short_hash
 
 _PATHS = ("pet", "ct", "mask", "organs")
 _OVERRIDES = tuple(f.name for f in fields(Overrides))
@@ -38,16 +38,12 @@ def read_manifest(path: Path) -> tuple[list[Request], list[Finding]]:
     if not table.rows:
         raise InputError("the manifest has a header but no studies.", "Add a row for each scan.", path)
     known = {name: column for name in COLUMNS if (column := table.column(name))}
-    if "pet" not in known:
-        raise InputError(
-            "the manifest has no pet column.", "Add one, with each study's DICOM folder or image file.", path
-        )
     values = {name: _column_values(table, name, column) for name, column in known.items()}
     others = [column for column in table.columns if column not in known.values()]
     private = [column for column in others if is_identifying(column)]
     clinical = {column: _clinical_values(table, column) for column in others if column not in private}
 
-    requests = []
+    requests, listing = [], short_hash(repr(table.rows))
     seen: dict[tuple, int] = {}
     for row in table.rows:
         given = {name: by_row[row] for name, by_row in values.items() if row in by_row}
@@ -62,7 +58,9 @@ def read_manifest(path: Path) -> tuple[list[Request], list[Finding]]:
                 f"rows {seen[key]} and {row} are the same patient and time point.", "Give each its own timepoint.", path
             )
         seen[key] = row
-        requests.append(request_from(given, clinical={c: v[row] for c, v in clinical.items() if row in v}, row=row))
+        requests.append(
+            request_from(given, clinical={c: v[row] for c, v in clinical.items() if row in v}, row=row, listing=listing)
+        )
 
     findings = []
     if private:

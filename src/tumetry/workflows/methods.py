@@ -92,7 +92,7 @@ def methods_text(records: Sequence[StudyRecord], compared: bool) -> str:
             "Visits were aligned rigidly and then deformably, only to match lesions. Response was classed by "
             f"PERCIST 1.0 {cite('percist')}, EORTC {cite('eortc')} and Lugano "
             f"{cite('lugano')} criteria, with Deauville "
-            "scores from SUVmax, and a change in SUVmax of over 25% taken as reduced or increased uptake."
+            "scores from SUVmax, and a change in SUVpeak of over 25% taken as reduced or increased uptake."
         )
     references = "\n".join(f"{number}. {_SOURCES[source]}" for number, source in enumerate(cited, 1))
     return f"# Methods\n\n{' '.join(text)}\n\n## References\n\n{references}\n"

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -31,6 +32,7 @@ class Request:
     overrides: Overrides = field(default_factory=Overrides)
     clinical: dict[str, str] = field(default_factory=dict)
     row: int = 0
+    listing: str = ""  # the same for rows of one manifest, whose order can be compared
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,8 @@ class StudyPlan:
             if isinstance(source, Series):
                 parts.append(source.fingerprint)
             else:
-                parts.append(list(walk(source)) if source and source.exists() else None)
+                with suppress(InputError):  # the study itself will report a missing or damaged file
+                    parts.append(source and list(walk(source)))
         return short_hash(repr(parts), 32)
 
 

@@ -35,6 +35,7 @@ class Placement(pydantic.BaseModel, frozen=True):
 
     clock_s: float = 0.0
     row: int = 0
+    listing: str = ""
     clinical: dict[str, str] = {}
     superseded: bool = False
 

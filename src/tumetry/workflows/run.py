@@ -151,10 +151,13 @@ def _mark_superseded(out: Path, current: set[str]) -> None:
         return record.patient_id, pet.get("study_uid") or pet.get("sha256")
 
     scans = {scan(study.record) for study in stored if study.folder in current}
+    days = {(study.record.patient_id, study.record.study_date) for study in stored if study.folder in current}
     patients = {patient for patient, _ in scans}
     for study in (study for study in stored if study.folder not in current and study.record.patient_id in patients):
         record = study.record
-        if record.error and record.timepoint.startswith("row-"):  # a row that could not even be named
+        if record.error and (
+            not record.study_date or (record.patient_id, record.study_date) in days
+        ):  # mended under another name
             (out / study.folder / "failure.json").unlink()
         elif not record.error and scan(record) in scans and not record.placement.superseded:
             placement = record.placement.model_copy(update={"superseded": True})
@@ -199,10 +202,10 @@ def _obstacle(studies: list[store.Stored]) -> Finding | None:
             "baseline_failed", "warning", "The first visit failed, so there is no response.", "Mend it and run again."
         )
     done = [record for record in records if not record.error]
-    dated = all(record.study_date for record in done)
-    if len({(r.study_date, r.placement.clock_s, r.placement.row) if dated else r.placement.row for r in done}) < len(
-        done
-    ):
+    times = [(r.study_date, r.placement.clock_s) for r in done]
+    by_date = all(day for day, _ in times) and len(set(times)) == len(times)
+    by_row = len({r.placement.listing for r in done}) == 1 and all(r.placement.row for r in done)
+    if not (by_date or by_row):
         return Finding(
             "order_unknown", "warning", "The order of the visits is unknown.", "List them in one manifest, in order."
         )

@@ -25,7 +25,7 @@ def planned_record(plan: StudyPlan) -> StudyRecord:
         patient_id=request.patient_id,
         timepoint=request.timepoint,
         study_date=request.study_date.isoformat() if request.study_date else None,
-        placement=Placement(clock_s=clock_s, row=request.row, clinical=request.clinical),
+        placement=Placement(clock_s=clock_s, row=request.row, listing=request.listing, clinical=request.clinical),
     )
 
 
