@@ -95,7 +95,7 @@ def landmarks(organs):
 
 def repeat_visits(pairs=60):
     """Lesions are carried between two real visits by the organs, which the product never sees. They are given as masks,
-    so that this scores matching and not detection. Each visit has its own limbs, arm position, uptake and noise."""
+    so that this scores matching and not detection. A person keeps their build, and each visit has its own uptake and noise."""
     files = sorted(organ_map_files(DATA, held_out=True) + organ_map_files(DATA, held_out=False))
     people = [list(visits)[:2] for _, visits in groupby(files, lambda file: file.name.split("_")[0])]
     tally = Counter()
@@ -104,7 +104,10 @@ def repeat_visits(pairs=60):
         if not all(map(is_complete, maps)) or tally["pairs"] == pairs:
             continue
         rng = np.random.default_rng(number)
-        bodies, (old, new) = [build_body(organs, rng) for organs in maps], map(landmarks, maps)
+        bodies, (old, new) = (
+            [build_body(organs, np.random.default_rng(number)) for organs in maps],
+            map(landmarks, maps),
+        )
         carry = RBFInterpolator(old, new - old, kernel="gaussian", epsilon=1 / 120, smoothing=0.05, degree=0)
         drawn = random_tumours(bodies[0], normal_uptake(bodies[0], rng)[0], 14, rng)
         # The organs say nothing about where the limbs and the head have gone.

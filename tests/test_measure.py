@@ -11,10 +11,10 @@ from tumetry.core.images import Image
 from tumetry.core.lesions import Focus, Reference, deauville
 from tumetry.core.settings import METHODS
 from tumetry.imaging.basins import find_basins, join_basins
-from tumetry.imaging.regions import smooth
+from tumetry.imaging.regions import diameter_mm, longest_distance_mm, smooth
 from tumetry.imaging.resample import resample
 from tumetry.pet.detect import focus_near
-from tumetry.pet.measure import diameter_mm, longest_distance_mm, suv_peak
+from tumetry.pet.measure import suv_peak
 from tumetry.pet.outline import Outliner
 
 GRID = Grid.axial((41, 41, 41), 3.0, (-60, -60, -60))

@@ -34,7 +34,7 @@ def test_the_patients_left_is_on_the_pictures_right_and_the_head_is_up(tmp_path)
 
 
 def test_every_page_is_self_contained_and_its_links_lead_somewhere(demo, browser, tmp_path):
-    scans = [demo.analysis("simulated-responder", timepoint) for timepoint in demo.studies().timepoint[2:]]
+    scans = [demo.analysis("simulated-responder", timepoint) for timepoint in demo.studies().timepoint[4:]]
     for path in [*demo.folder.rglob("*.html"), tm.write_report(tm.compare(*scans), tmp_path / "pair.html")]:
         page, problems = browser.new_page(), []
         page.on("pageerror", lambda error, problems=problems: problems.append(error))
@@ -54,7 +54,7 @@ def test_every_page_is_self_contained_and_its_links_lead_somewhere(demo, browser
 
 def test_a_large_cohort_sorts_filters_and_shows_outliers(demo, browser, tmp_path):
     cohort = Cohort.read(demo.folder)
-    study, responses = cohort.table("studies")[1][0], cohort.table("response")[1]
+    study, responses = cohort.table("studies")[1][2], cohort.table("response")[1][1:]
     studies = [
         study | {"patient_id": f"p{n}", "mtv_ml": float(n), "liver_suv_mean": 9.0 if n == 77 else 2 + n % 5 / 10}
         for n in range(5000)

@@ -343,7 +343,7 @@ def test_inspect_names_what_is_missing_and_drafts_a_manifest_that_runs(tmp_path)
     write_ct(tmp_path / "in/c", patient="p2")
     manifest = tmp_path / "draft.csv"
     shown = command("inspect", tmp_path / "in", "--manifest", manifest).stdout
-    assert all(words in shown for words in ("no patient weight", "1 of 2 PET studies", "Simulated CT", "dose_mbq 250"))
+    assert all(words in shown for words in ("no patient weight", "1 of 2 studies", "Simulated CT", "dose_mbq 250"))
     assert command("inspect", tmp_path / "in", "--manifest", manifest).exit_code == 1
     lines = manifest.read_text().splitlines()
     cells = lines[1].split(",")

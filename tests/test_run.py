@@ -12,16 +12,18 @@ import tumetry as tm
 
 
 def test_the_demo_shows_a_responder_and_a_progressor(demo):
-    response = demo.response().set_index("patient_id")
+    breast, *_ = demo.response().itertuples()
+    assert (breast.modality, breast.ftv_change_pct) == ("MRI", pytest.approx(100 * ((19 / 34) ** 3 - 1), abs=5))
+    response = demo.response()[1:].set_index("patient_id")
     assert response.percist.to_dict() == {"simulated-progressor": "PMD", "simulated-responder": "PMR"}
     assert (response.new_lesions.tolist(), response.vanished_lesions.tolist()) == ([1, 0], [0, 2])
-    assert demo.studies().lesion_count.tolist() == [2, 3, 4, 2]
-    assert demo.features().followup1_mtv_change_pct.tolist() == response.mtv_change_pct.tolist()
+    assert demo.studies().lesion_count[2:].tolist() == [2, 3, 4, 2]
+    assert demo.features().followup1_mtv_change_pct[1:].tolist() == response.mtv_change_pct.tolist()
     assert "PERCIST" in (demo.folder / "methods.md").read_text(encoding="utf-8")
 
 
 def test_a_stored_study_has_its_provenance_and_reads_back_whole(demo):
-    row = demo.studies().loc[0]
+    row = demo.studies().loc[2]
     record = json.loads((demo.folder / row.folder / "result.json").read_text(encoding="utf-8"))
     assert record["format_version"] == 1 and record["acquisition"]["dose_mbq"] == 250
     assert len(record["inputs"]["pet"]["sha256"]) == len(record["inputs"]["ct"]["sha256"]) == 64

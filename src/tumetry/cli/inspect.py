@@ -34,9 +34,12 @@ def command(inputs: tuple[str, ...], manifest: str | None) -> None:
     ]
     lines += [f"{finding.message} {finding.remedy}" for finding in found.findings]
     ready = sum(not study.error for study in found.studies)
-    console.say("\n".join([*lines, f"{ready} of {len(found.studies)} PET studies can be run."]), err=False)
+    console.say("\n".join([*lines, f"{ready} of {len(found.studies)} studies can be run."]), err=False)
     if not found.studies:
-        console.say("error: no PET series was found.\n       Give a folder or zip with PET DICOM files, or a manifest.")
+        console.say(
+            "error: no PET series or DCE-MRI exam was found.\n       Give a folder "
+            "or zip with PET DICOM files, or a manifest."
+        )
         sys.exit(1)
     if manifest:
         console.say(f"Drafted {manifest}. Fill in only what is missing or wrong, then pass it to tumetry run.")

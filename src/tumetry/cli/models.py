@@ -19,8 +19,7 @@ def list_() -> None:
     """Installed models, and those that can be downloaded."""
     installed = tumetry.list_models()
     for name, spec in installed.items():
-        inputs = " and ".join(channel.role.upper() for channel in spec.channels)
-        console.say(f"{name:24} installed   {'lesions' if spec.lesion_labels else 'organs'} in {inputs}", err=False)
+        console.say(f"{name:24} installed   {spec.about}", err=False)
     for name in (name for name in RELEASES if name not in installed):
         console.say(f"{name:24} available   {RELEASES[name].about}. Licence: {RELEASES[name].licence}", err=False)
 
@@ -55,7 +54,7 @@ def add(
     lesion_labels: list[str],
     configuration: str | None,
 ) -> None:
-    """Import an nnU-Net v2 folder or zip, or download a named model."""
+    """Import an nnU-Net v2 folder or zip or a backbone's file, or download a named model."""
     if source in RELEASES:
         console.say(f"From {RELEASES[source].url}\nLicence: {RELEASES[source].licence}")
     with console.progress() as progress:
@@ -69,6 +68,5 @@ def add(
             progress=progress,
         )
     console.say((model.folder / "card.md").read_text(encoding="utf-8"))
-    console.say(
-        f"Added. Use it with --{'model' if model.spec.lesion_labels else 'organ-model'} {out or model.spec.name}"
-    )
+    option = {"lesions": "model", "organs": "organ-model", "deep": "backbone"}[model.spec.about.split()[0]]
+    console.say(f"Added. Use it with --{option} {out or model.spec.name}")

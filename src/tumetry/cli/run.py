@@ -57,6 +57,11 @@ def _widths(context: click.Context, option: click.Parameter, entries: tuple[str,
 @click.option(
     "--mtv-ratio-limit", type=_POSITIVE, metavar="X", help="Flag an MTV that grew more than X times.  [default: 7.11]"
 )
+@click.option("--backbone", metavar="MODEL", help="MRI: the network that gives deep features.")
+@click.option("--phases", metavar="PRE,EARLY,LATE", help="MRI: the phases to use, counted from 1.")
+@click.option(
+    "--enhancement-pct", type=_POSITIVE, metavar="PCT", help="MRI: the least enhancement of tumour.  [default: 70]"
+)
 @click.option("--jobs", type=click.IntRange(1), metavar="N", help="Studies at once.  [default: from cores and memory]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler.")
 @click.option(
@@ -68,6 +73,7 @@ def _widths(context: click.Context, option: click.Parameter, entries: tuple[str,
 )
 @click.option("--ct", metavar="PATH", help="One study: its CT.")
 @click.option("--mask", metavar="PATH", help="One study: its lesions, as NIfTI, NRRD, SEG or RTSTRUCT.")
+@click.option("--voi", metavar="PATH", help="One MRI: a mask of the box round the tumour.")
 @click.option("--organs", metavar="PATH", help="One study: a TotalSegmentator or MOOSE output.")
 @click.option("--patient-id", metavar="ID", help="One study: its patient id.")
 @click.option("--timepoint", metavar="NAME", help="One study: its time point.")

@@ -67,3 +67,23 @@ def largest_piece(mask: np.ndarray) -> np.ndarray:
 def smooth(values: np.ndarray, grid: Grid, fwhm_mm: ArrayLike) -> np.ndarray:
     sigma = np.asarray(fwhm_mm) / FWHM_PER_SIGMA / grid.spacing_mm
     return ndimage.gaussian_filter(values, sigma, output=np.float32, mode="nearest", truncate=3.0)
+
+
+def longest_distance_mm(points_mm: np.ndarray) -> float:
+    # No pair can beat one already found unless both lie far enough from the centre, which leaves few to compare.
+    radii = np.linalg.norm(points_mm - points_mm.mean(axis=0), axis=1)
+    found = np.linalg.norm(points_mm - points_mm[radii.argmax()], axis=1).max()
+    far = points_mm[radii >= found - radii.max() - 1e-6] - points_mm.mean(axis=0)
+    squares = (far**2).sum(axis=1)
+    for start in range(0, len(far), 512):
+        part = slice(start, start + 512)
+        found = max(found, np.sqrt(max((squares[part, None] + squares - 2 * far[part] @ far.T).max(), 0)))
+    return float(found)
+
+
+def diameter_mm(voxels: np.ndarray, grid: Grid) -> float:
+    """The longest distance between voxel centres, plus one voxel for their extent."""
+    box, mask = local_mask(voxels, grid)
+    for axis in range(3):  # a voxel between two others cannot be an end of the longest line
+        mask = mask & ~ndimage.minimum_filter1d(mask, 3, axis, mode="constant")
+    return longest_distance_mm(grid.crop(box).positions_mm(np.flatnonzero(mask))) + 10 * grid.voxel_ml ** (1 / 3)

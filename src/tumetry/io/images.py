@@ -34,15 +34,39 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_image_file(path: Path, frame: int | None = None) -> tuple[np.ndarray, Grid]:
-    """One volume in stored order, and its grid. `frame` counts from 1."""
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
+
+
+def read_picture(path: Path) -> tuple[np.ndarray, Grid]:
+    """One frame of one slice. A picture has no geometry, so its grid is in pixels and serves no measurement."""
+    from PIL import Image
+
+    try:
+        with Image.open(path) as picture:
+            check_size(picture.size)
+            values = np.asarray(picture.convert("F"))[None, None]
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(
+            "the picture is missing, damaged or too large.", "Check the path, or save it again.", path
+        ) from error
+    return values, Grid.axial(values.shape[1:], 1.0)
+
+
+def read_frames(path: Path) -> tuple[np.ndarray, Grid]:
+    """Values as (frame, ...) in stored order, and their grid."""
     if not path.is_file():
         raise InputError("there is no such file.", "Check the path.", path)
     with blaming(path):
         values, grid = read_nifti(path) if is_nifti(path) else _read_with_itk(path)
     if values.dtype.kind not in "biuf":
         raise InputError("the image holds colours or complex numbers.", "Give a scalar image.", path)
-    frames = values.reshape(-1, *grid.shape)
+    return values.reshape(-1, *grid.shape), grid
+
+
+def read_image_file(path: Path, frame: int | None = None) -> tuple[np.ndarray, Grid]:
+    """One volume in stored order, and its grid. `frame` counts from 1."""
+    frames, grid = read_frames(path)
     if (len(frames) > 1 and frame is None) or not 1 <= (1 if frame is None else frame) <= len(frames):
         raise InputError(
             f"the image has {len(frames)} frame(s): several mean a dynamic or gated scan, or a layered mask.",

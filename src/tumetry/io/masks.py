@@ -35,12 +35,12 @@ def read_mask(
             segments.append(Segment(outline.name, voxels))
         if outside:
             lost += not len(voxels)
-            message = f"{name} lies {outside:.0%} outside the PET. Only what is inside was measured."
+            message = f"{name} lies {outside:.0%} outside the scan. Only what is inside was measured."
             findings.append(Finding("mask_clipped", "warning", message, "Check that the scan covers the lesion."))
         elif not len(voxels):
             findings.append(Finding("mask_segment_empty", "warning", f"{name} is empty in the mask."))
     if lost and not segments:
-        raise InputError("the mask lies wholly outside the PET, so it belongs to another scan.", _OTHER_SCAN, path)
+        raise InputError("the mask lies wholly outside the scan, so it belongs to another scan.", _OTHER_SCAN, path)
     return segments, findings
 
 
@@ -60,7 +60,7 @@ def check_same_place(grid: Grid, pet: Grid, path: Path) -> None:
     """Files have no frame of reference, so two fields of view that barely meet are the only sign of a mix-up."""
     if not pet.overlaps(grid):
         raise InputError(
-            "the mask covers another place than the PET, so it belongs to another scan.", _OTHER_SCAN, path
+            "the mask covers another place than the scan, so it belongs to another scan.", _OTHER_SCAN, path
         )
 
 
@@ -77,7 +77,7 @@ def _from_image(path: Path, images: list[Grid], structures: Sequence[str]) -> tu
         raise InputError(f"the mask has over {MAX_LESIONS:,} lesions.", "Check that it is a mask and not a scan.", path)
     if any(_shares_voxels(grid, image) for image in images):
         return drawn, []
-    message = "The mask is on neither the PET's grid nor the CT's. It was placed by patient coordinates."
+    message = "The mask is on neither the scan's grid nor a CT's. It was placed by patient coordinates."
     return drawn, [Finding("mask_on_other_grid", "warning", message, "Check that it was drawn on this scan.")]
 
 
@@ -125,7 +125,7 @@ def _outline_file(path: Path) -> Source:
 def _check_frame(frames: Iterable[str], pet: Grid) -> None:
     if pet.frame_of_reference and any(frame and frame != pet.frame_of_reference for frame in frames):
         raise InputError(
-            "the mask has another frame of reference than the PET, so it belongs to another scan.", _OTHER_SCAN
+            "the mask has another frame of reference than the scan, so it belongs to another scan.", _OTHER_SCAN
         )
 
 

@@ -8,8 +8,8 @@ class Release:
     about: str
     url: str
     licence: str
-    channels: tuple[str, ...]
-    orientation: str
+    channels: tuple[str, ...] = ()
+    orientation: str = ""
     lesion_labels: tuple[str, ...] = ()
 
     @property
@@ -20,6 +20,16 @@ class Release:
 _TOTAL = "https://github.com/wasserth/TotalSegmentator/releases/download/v2.0.0-weights"
 _ENHANCE = "https://github.com/ENHANCE-PET"
 RELEASES = {
+    "alexnet": Release(
+        "deep features in MRI",
+        "https://github.com/onnx/models/raw/main/validated/vision/classification/alexnet/model/bvlcalexnet-12.onnx",
+        "BSD-3-Clause",
+    ),
+    "resnet18": Release(
+        "deep features in MRI",
+        "https://huggingface.co/timm/resnet18.a1_in1k/resolve/main/model.safetensors",
+        "Apache-2.0",
+    ),
     "totalsegmentator-3mm": Release(
         "organs in CT at 3 mm",
         f"{_TOTAL}/Dataset297_TotalSegmentator_total_3mm_1559subj.zip",

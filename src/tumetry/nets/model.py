@@ -49,6 +49,12 @@ class ModelSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
     source_sha256: str = ""
     licence: str = ""
 
+    @property
+    def about(self) -> str:
+        return (
+            f"{'lesions' if self.lesion_labels else 'organs'} in {' and '.join(c.role.upper() for c in self.channels)}"
+        )
+
 
 @dataclass(frozen=True)
 class Model:

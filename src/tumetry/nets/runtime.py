@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
@@ -35,6 +36,10 @@ def compile_network(model: Model, fold: int = 0, exact: bool = True, device: str
         from tumetry.nets.torch_graph import torch_network
 
         return torch_network(model.weights(fold), device, half=not exact)
+    return compile_weights(model.weights(fold), exact, one_of_several=fold > 0)
+
+
+def compile_weights(path: Path, exact: bool = True, one_of_several: bool = False) -> Network:
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # must precede the import, which otherwise contacts a server
     import openvino
 
@@ -46,11 +51,9 @@ def compile_network(model: Model, fold: int = 0, exact: bool = True, device: str
     try:
         core = openvino.Core()
         # From bytes, so that the file cannot name other files as its weights.
-        compiled = core.compile_model(core.read_model(model.weights(fold).read_bytes()), "CPU", options)
+        compiled = core.compile_model(core.read_model(path.read_bytes()), "CPU", options)
     except RuntimeError as error:
-        raise InputError(
-            "the model's weights are damaged.", "Add or copy the model again.", model.weights(fold)
-        ) from error
+        raise InputError("the model's weights are damaged.", "Add or copy the model again.", path) from error
     request = compiled.create_infer_request()
 
     def network(batch: np.ndarray) -> np.ndarray:
@@ -61,4 +64,4 @@ def compile_network(model: Model, fold: int = 0, exact: bool = True, device: str
         compiled.release_memory()  # or every fold would hold its own gigabyte of workspace
         return scores
 
-    return one_of_many if fold else network
+    return one_of_many if one_of_several else network

@@ -11,7 +11,7 @@ from tumetry.core.lesions import Focus, Lesion, Lesions, Measurements, PetAnalys
 from tumetry.core.organs import Organ
 from tumetry.core.settings import METHODS, Settings
 from tumetry.core.studies import PetStudy
-from tumetry.imaging.regions import connected_pieces
+from tumetry.imaging.regions import connected_pieces, diameter_mm
 from tumetry.pet import measure, references
 from tumetry.pet.anatomy import Anatomy, find_anatomy
 from tumetry.pet.body_size import patient_surface_m2, sul_per_suv
@@ -162,7 +162,7 @@ def measure_lesion(
         mtv_ml=len(voxels) * suv.grid.voxel_ml,
         tlg_g=len(voxels) * suv.grid.voxel_ml * mean,
         sul_peak=lean and peak * lean,
-        diameter_mm=measure.diameter_mm(voxels, suv.grid),
+        diameter_mm=diameter_mm(voxels, suv.grid),
         background_suv=outliner.background,
         threshold_suv=outline.threshold_suv,
         limits=outline.limits,

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from scipy import ndimage
 
-from tumetry.core.grid import Grid
 from tumetry.core.images import Image
 from tumetry.core.lesions import Burden, Lesion
-from tumetry.imaging.regions import local_mask
+from tumetry.imaging.regions import longest_distance_mm
 
 PEAK_RADIUS_MM = (3000 / (4 * np.pi)) ** (1 / 3)  # a sphere of 1 mL
 
@@ -59,26 +57,6 @@ def volume_and_glycolysis(suv: Image, outlines: Sequence[np.ndarray], unknown: n
     voxels = np.unique(np.concatenate([np.empty(0, int), *outlines]))
     mtv_ml = len(voxels) * suv.grid.voxel_ml
     return mtv_ml, mtv_ml * suv_mean(suv, voxels, unknown)
-
-
-def longest_distance_mm(points_mm: np.ndarray) -> float:
-    # No pair can beat one already found unless both lie far enough from the centre, which leaves few to compare.
-    radii = np.linalg.norm(points_mm - points_mm.mean(axis=0), axis=1)
-    found = np.linalg.norm(points_mm - points_mm[radii.argmax()], axis=1).max()
-    far = points_mm[radii >= found - radii.max() - 1e-6] - points_mm.mean(axis=0)
-    squares = (far**2).sum(axis=1)
-    for start in range(0, len(far), 512):
-        part = slice(start, start + 512)
-        found = max(found, np.sqrt(max((squares[part, None] + squares - 2 * far[part] @ far.T).max(), 0)))
-    return float(found)
-
-
-def diameter_mm(voxels: np.ndarray, grid: Grid) -> float:
-    """The longest distance between voxel centres, plus one voxel for their extent."""
-    box, mask = local_mask(voxels, grid)
-    for axis in range(3):  # a voxel between two others cannot be an end of the longest line
-        mask = mask & ~ndimage.minimum_filter1d(mask, 3, axis, mode="constant")
-    return longest_distance_mm(grid.crop(box).positions_mm(np.flatnonzero(mask))) + 10 * grid.voxel_ml ** (1 / 3)
 
 
 def burden(counted: Sequence[Lesion], mtv_ml: float, tlg_g: float) -> Burden:

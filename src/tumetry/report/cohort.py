@@ -28,7 +28,7 @@ def cohort_page(
 ) -> str:
     courses = defaultdict(list)
     for row in responses:
-        if row["reference"] == "baseline":
+        if row["reference"] == "baseline" and row["modality"] == "PET":
             courses[row["patient_id"]].append(row)
     latest = [course[-1] for course in courses.values()]
     pairs = {
@@ -58,6 +58,7 @@ def cohort_page(
         boxes=charts.before_and_after(pairs) if pairs else None,
         tests={title: tests for title, values in pairs.items() if (tests := paired_tests(*values.T))},
         ratio_limit=ratio_limit,
+        has_mri=any(row["modality"] == "MRI" for row in studies),
         quality=_QUALITY,
         scanners=_scanners(studies),
         outliers=_outliers(studies),
@@ -68,7 +69,7 @@ def _scanners(studies: Sequence[Row]) -> list[tuple[str, int, list[list[float] |
     """Each scanner's number of studies, and its quartiles of each quality measure."""
     groups = defaultdict(list)
     for row in studies:
-        if row["status"] != "failed":
+        if row["status"] != "failed" and row["modality"] == "PET":
             groups[row["scanner"] or "unknown"].append(row)
 
     def quartiles(rows: list[Row], column: str) -> list[float] | None:

@@ -21,6 +21,7 @@ def outcome_report(
     truth: np.ndarray,
     selection: Sequence[dict[str, Any]],
     features: Mapping[str, np.ndarray],
+    places: Mapping[str, tuple[np.ndarray, np.ndarray]],
 ) -> str:
     curves = {name: found for name, found in result.get("survival", {}).items() if found}
     return render(
@@ -30,6 +31,7 @@ def outcome_report(
         method=FIT_PRESETS[recipe.preset],
         selection=selection,
         curves=_roc_and_calibration(scores, truth, result["calibration"]),
+        places=_places(places) if places else None,
         boxes=_feature_boxes(features, truth),
         survival=_kaplan_meier(curves, result["endpoint"], result["survival_time"]) if curves else None,
     )
@@ -85,6 +87,22 @@ def _feature_boxes(features: Mapping[str, np.ndarray], truth: np.ndarray) -> str
                 showfliers=False,
                 medianprops={"color": "black"},
             )
+        return picture(row[0])
+
+
+def _places(places: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> str:
+    with panels(len(places), (4.2 * len(places), 3.4)) as row:
+        for axes, (visit, (crop, counts)) in zip(row, places.items(), strict=True):
+            axes.imshow(crop, cmap="gray", extent=(0, 1, 0, 1))
+            shown = axes.imshow(
+                counts,
+                cmap="autumn_r",
+                alpha=0.8 * np.sqrt(counts / counts.max()),
+                extent=(0, 1, 0, 1),
+                interpolation="nearest",
+            )
+            axes.figure.colorbar(shown, ax=axes, label="Features selected per fold")
+            axes.set(title=visit, xticks=[], yticks=[])
         return picture(row[0])
 
 

@@ -60,7 +60,7 @@ class Projection:
         excluded, counted = enlarged(self.excluded) > 0.45, enlarged(self.counted) > 0.45
         pixels[excluded & ~counted] = 0.35 * pixels[excluded & ~counted] + 0.65 * np.array(_EXCLUDED)
         pixels[_rim(counted, 5)] = _COUNTED
-        return _data_uri(pixels)
+        return data_uri(pixels)
 
     def labels(self, lesions: Iterable[Lesion], size_mm: float) -> list[tuple[Lesion, float, float, float, float]]:
         """Each lesion with its point and a free place for its number, as (lesion, x, y, label x, label y)."""
@@ -148,7 +148,7 @@ def fused_slices(analysis: PetAnalysis, lesion: Lesion, window: float) -> list[d
         else:
             pixels = np.repeat(255 * (1 - heat), 3, axis=2)
         pixels[_rim(sample(outline, 0) >= 0.5, 3)] = (0, 225, 255) if analysis.study.ct else _COUNTED
-        views.append({"name": name, "letters": letters, "picture": _data_uri(pixels), "field_mm": field_mm})
+        views.append({"name": name, "letters": letters, "picture": data_uri(pixels), "field_mm": field_mm})
     return views
 
 
@@ -156,7 +156,7 @@ def _rim(mask: np.ndarray, width: int) -> np.ndarray:
     return ndimage.maximum_filter(mask, width) & ~mask
 
 
-def _data_uri(pixels: np.ndarray) -> str:
+def data_uri(pixels: np.ndarray) -> str:
     buffer = io.BytesIO()
     Raster.fromarray(pixels.astype(np.uint8)).save(buffer, "JPEG", quality=90, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

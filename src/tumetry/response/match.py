@@ -18,7 +18,7 @@ LookAt = Callable[[PetAnalysis, np.ndarray, Lesion], Lesion | None]
 """Measures what a scan shows at the points where the other scan has this lesion. None for background."""
 
 _REACH_MM = 24.0
-_TOUCH_MM = 7.0
+_INSIDE_MM = 4.5
 _EDGE_MM = 5.0
 _ALREADY_THERE = 0.65
 _SURE = 0.8
@@ -51,8 +51,8 @@ def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment
     before, after = _Side.of(earlier, alignment.forward), _Side.of(later, lambda points: points)
     before = before.shifted(_leftover_shift(before, after, _pair(before, after)))
     pairs = _pair(before, after)
-    links = [*pairs, *_swallowed(before, after, {i for i, _ in pairs})]
-    links += [(i, j) for j, i in _swallowed(after, before, {j for _, j in links})]
+    links = [*pairs, *_swallowed(before, after, pairs)]
+    links += [(i, j) for j, i in _swallowed(after, before, [(j, i) for i, j in links])]
 
     count = len(before.lesions)
     nodes = count + len(after.lesions)
@@ -111,18 +111,29 @@ def _leftover_shift(before: _Side, after: _Side, pairs: list[tuple[int, int]]) -
     return weights @ (after.centres[new] - before.centres[old]) / (weights.sum(axis=1, keepdims=True) + 0.7)
 
 
-def _swallowed(small: _Side, large: _Side, paired: set[int]) -> list[tuple[int, int]]:
+def _swallowed(small: _Side, large: _Side, pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """Unpaired lesions that lie in the body of a lesion of the other scan."""
+    paired, partner = {own for own, _ in pairs}, {other: own for own, other in pairs}
     if not large.lesions or len(paired) == len(small.lesions):
         return []
     tree = KDTree(np.concatenate(large.clouds))
     owner = np.repeat(np.arange(len(large.clouds)), [len(cloud) for cloud in large.clouds])
     links = []
     for number in sorted(set(range(len(small.lesions))) - paired):
-        distances, nearest = tree.query(small.clouds[number], distance_upper_bound=_TOUCH_MM)
-        if (touching := np.isfinite(distances)).mean() >= 0.3:
-            links.append((number, int(np.bincount(owner[nearest[touching]]).argmax())))
+        distances, nearest = tree.query(small.clouds[number], distance_upper_bound=_INSIDE_MM)
+        if (touching := np.isfinite(distances)).mean() >= 0.5:
+            host = int(np.bincount(owner[nearest[touching]]).argmax())
+            if host not in partner or _fits_both(small, number, partner[host], large.radii[host]):
+                links.append((number, host))
     return links
+
+
+def _fits_both(side: _Side, first: int, second: int, radius_mm: float) -> bool:
+    """One lesion stands for two only if it is long enough to span them. If not, it is just a near neighbour."""
+    return bool(
+        2 * radius_mm
+        > np.linalg.norm(side.centres[first] - side.centres[second]) + side.radii[[first, second]].sum() * 0.7
+    )
 
 
 def _gone(lesion: Lesion, site_mm: np.ndarray, later: PetAnalysis, look_at: LookAt) -> Match:

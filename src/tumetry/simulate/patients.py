@@ -42,7 +42,7 @@ def as_activity(suv: Image) -> Image:
 
 
 def scanner_tags(patient_id: str, day: str, series: str = "PET") -> dict[str, Any]:
-    """`day` is YYYYMMDD. A series named CT gets no PET tags. Every UID follows from the arguments."""
+    """`day` is YYYYMMDD. A series named CT or MR gets no PET tags. Every UID follows from the arguments."""
     tags: dict[str, Any] = {
         **{"PatientID": patient_id, "PatientName": "Simulated", "PatientBirthDate": "", "PatientSex": "O"},
         **{"PatientWeight": WEIGHT_KG, "PatientSize": 1.74, "StudyID": "1", "AccessionNumber": ""},
@@ -55,7 +55,7 @@ def scanner_tags(patient_id: str, day: str, series: str = "PET") -> dict[str, An
         "SeriesDescription": f"Simulated {series}",
         "SeriesNumber": 1 if series == "CT" else 2,
     }
-    if series == "CT":
+    if series == "CT" or series.startswith("MR"):
         return tags
     drug = Dataset()
     drug.Radiopharmaceutical, drug.RadiopharmaceuticalStartTime = "FDG", "090000"

@@ -5,31 +5,36 @@ from pathlib import Path
 from typing import Any
 
 from tumetry.core.changes import Change
+from tumetry.core.dce import DceAnalysis, DceStudy
 from tumetry.core.errors import InputError
 from tumetry.core.lesions import PetAnalysis
 from tumetry.core.settings import Settings
 from tumetry.core.studies import PetStudy
+from tumetry.mri.analysis import analyse_dce
+from tumetry.mri.volume import enhancement_maps
 from tumetry.pet import analysis
 from tumetry.pet.analysis import Segmentation
 from tumetry.pet.networks import Networks
 from tumetry.pet.remnants import uptake_at_site
+from tumetry.report.mri import dce_report, views_of
+from tumetry.workflows.dce_reading import load_dce
 from tumetry.workflows.discover import discover, nothing_found
 from tumetry.workflows.options import Options
 from tumetry.workflows.reading import load_study
 
 
-def read_study(path: str | Path, **options: Any) -> PetStudy:
-    """Read the one study in a folder, zip or image file as SUV. Options are named as the manifest's columns."""
+def read_study(path: str | Path, **options: Any) -> PetStudy | DceStudy:
+    """Read the one study in a folder, zip or image file. Options are named as the manifest's columns."""
     return _read(path, Options.of(options))
 
 
-def _read(path: str | Path, options: Options) -> PetStudy:
+def _read(path: str | Path, options: Options) -> PetStudy | DceStudy:
     found = discover([Path(path)], options.request)
     if not found.plans:
         raise nothing_found(found, path)
     if len(found.plans) > 1:
         raise InputError(f"it holds {len(found.plans)} studies.", "Give one study's folder, or use tumetry.run.", path)
-    return load_study(found.plans[0], options.settings)
+    return load_dce(found.plans[0]) if found.plans[0].mri else load_study(found.plans[0], options.settings)
 
 
 def segment(study: PetStudy, **options: Any) -> Segmentation:
@@ -43,10 +48,12 @@ def measure(study: PetStudy, segmentation: Segmentation, **options: Any) -> PetA
     return analysis.measure_study(study, segmentation, Options.for_read_study(options).settings)
 
 
-def analyze(source: str | Path | PetStudy, **options: Any) -> PetAnalysis:
+def analyze(source: str | Path | PetStudy | DceStudy, **options: Any) -> PetAnalysis | DceAnalysis:
     """Read, segment and measure one study. Options are those of `tumetry run`, or a manifest's columns."""
-    chosen = Options.for_read_study(options) if isinstance(source, PetStudy) else Options.of(options)
-    study = source if isinstance(source, PetStudy) else _read(source, chosen)
+    chosen = Options.for_read_study(options) if isinstance(source, PetStudy | DceStudy) else Options.of(options)
+    study = source if isinstance(source, PetStudy | DceStudy) else _read(source, chosen)
+    if isinstance(study, DceStudy):
+        return analyse_dce(study, chosen.settings.enhancement_pct, chosen.backbone)
     return analyze_study(study, chosen.settings, chosen.networks)
 
 
@@ -55,7 +62,7 @@ def analyze_study(study: PetStudy, settings: Settings, networks: Networks) -> Pe
 
 
 def compare(baseline: PetAnalysis, followup: PetAnalysis) -> Change:
-    """Match the lesions of two scans of one patient, and apply the response criteria."""
+    """Match the lesions of two PET scans of one patient, and apply the response criteria."""
     from tumetry.response.compare import compare_scans
 
     if baseline.study.timepoint == followup.study.timepoint:
@@ -66,7 +73,7 @@ def compare(baseline: PetAnalysis, followup: PetAnalysis) -> Change:
     return Change(baseline, followup, compare_scans(baseline, followup, uptake_at_site))
 
 
-def write_report(result: PetAnalysis | Change, path: str | Path) -> Path:
+def write_report(result: PetAnalysis | DceAnalysis | Change, path: str | Path) -> Path:
     """Write one self-contained HTML file for a study or a comparison."""
     from tumetry.report.patient import Visit, patient_report
     from tumetry.report.study import study_report
@@ -78,6 +85,9 @@ def write_report(result: PetAnalysis | Change, path: str | Path) -> Path:
             {s.study.timepoint: [f.lesion_id for f in s.lesions.counted] for s in scans}, [result.response]
         )
         page = patient_report(result.baseline.study.patient_id, [Visit.of(s) for s in scans], [result.response], tracks)
+    elif isinstance(result, DceAnalysis):
+        phases = [phase.values for phase in result.study.phases]
+        page = dce_report(result, views_of(result, enhancement_maps(*phases)[1] if len(phases) > 1 else None))
     else:
         page = study_report(result)
     Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from tumetry.core.grid import Grid
 from tumetry.core.images import Image
 from tumetry.io.dicom.write import write_series
 from tumetry.simulate.body import build_body, simulated_ct
+from tumetry.simulate.breast import simulate_dce
 from tumetry.simulate.lesions import Tumour
 from tumetry.simulate.organ_maps import geometric_organs
 from tumetry.simulate.patients import as_activity, scanner_tags, simulate_scan
@@ -34,12 +35,18 @@ _PATIENTS: dict[str, list[tuple]] = {
 
 
 def demo(out: str | Path = "tumetry-demo", progress: Progress = silent) -> Results:
-    """Write a responder and a progressor as DICOM under `out`, and their results beside them."""
+    """Write a PET responder, a PET progressor and a breast MRI as DICOM under `out`, and their results beside them."""
     scans = Path(out) / "simulated-scans"
     for done, (patient_id, day, pet, ct) in enumerate(demo_scans(), 1):
         for name, image in (("PET", as_activity(pet)), ("CT", ct)):
             write_series(image, scans / patient_id / day / name, scanner_tags(patient_id, day, name))
         progress("Simulating", done, len(_PATIENTS) * len(_DAYS))
+    for visit, (day, diameter_mm) in enumerate(zip(_DAYS, (34, 19), strict=True)):
+        for number, phase in enumerate(
+            simulate_dce(diameter_mm, np.random.default_rng(visit), washout=not visit)[0], 1
+        ):
+            tags = scanner_tags("simulated-breast", day, f"MR phase {number}") | {"SeriesNumber": number}
+            write_series(phase, scans / "simulated-breast" / day / f"phase{number}", tags)
     return run(scans, out, progress=progress)
 
 
@@ -54,7 +61,7 @@ def demo_scans() -> Iterator[tuple[str, str, Image, Image]]:
                 for seed, site in enumerate(sites)
                 if (state := site[1:][visit])
             ]
-            scan = simulate_scan(body, tumours, physiology=number + 10, seed=2 * number + visit)
+            scan = simulate_scan(body, tumours, physiology=10, seed=2 * number + visit)
             grid = Grid.axial(body.grid.shape, 4.0, body.grid.affine[:3, 3] + visit * np.array([9, -14, 120]))
             yield (
                 patient_id,

@@ -9,14 +9,15 @@ from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
 from tumetry.io.dicom.index import Skipped, find_series
 from tumetry.io.dicom.series import Series, describe_series
-from tumetry.io.images import file_sha256, is_image_file
+from tumetry.io.images import file_sha256, is_image_file, is_picture
 from tumetry.io.tables import TABLE_SUFFIXES
 from tumetry.workflows.choose_series import choose_ct, choose_pet, is_named
+from tumetry.workflows.dce_series import choose_dce, dce_candidates
 from tumetry.workflows.manifest import read_manifest
 from tumetry.workflows.plan import Request, StudyPlan, short_hash
 from tumetry.workflows.progress import Progress, silent
 
-_ONE_STUDY_ONLY = ("ct", "mask", "organs", "patient_id", "timepoint")
+_ONE_STUDY_ONLY = ("ct", "mask", "voi", "organs", "patient_id", "timepoint")
 _ONE_PATIENT_ONLY = ("weight_kg", "height_cm", "sex", "dose_mbq", "residual_mbq", "injection_time")
 
 
@@ -52,16 +53,17 @@ def discover(
     for path in dict.fromkeys(inputs):
         if path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir():
             requests, findings = read_manifest(path)
-            if not any(request.pet for request in requests):
+            if not any(request.pet or request.mri for request in requests):
                 raise InputError(
                     "the manifest names no scans.",
-                    "Add a pet column, with each study's DICOM folder or image file.",
+                    "Add a pet or mri column, with each study's DICOM folder or image file.",
                     path,
                 )
             found.findings += findings
             jobs += [_with_options(request, options) for request in requests]
         elif is_image_file(path):
-            jobs.append(replace(options, pet=path))
+            # A file does not say its modality, but --voi and --phases apply to nothing but MRI.
+            jobs.append(replace(options, mri=path) if options.voi or options.phases else replace(options, pet=path))
         else:
             trees.append(path)
     studies = _by_study(found.scan(*trees)) if trees else []
@@ -87,7 +89,7 @@ def nothing_found(found: Discovery, where: object) -> InputError:
         f"{n} file(s) ({why})" for why, n in found.skipped.counts.items()
     ]
     return InputError(
-        f"no PET series was found. It holds {'; '.join(seen) or 'no files'}.",
+        f"no PET series or DCE-MRI exam was found. It holds {'; '.join(seen) or 'no files'}.",
         "Give a folder or zip with PET DICOM files, a PET image file, or a manifest.",
         where,
     )
@@ -112,7 +114,7 @@ def _check_options(options: Request, study_count: int) -> None:
 
 
 def _by_study(series: Iterable[Series]) -> list[list[Series]]:
-    """The series of each study that has a PET, with any CT of another study that shares its frame of reference."""
+    """The series of each study that has a PET or a DCE exam, with any CT elsewhere in the same frame of reference."""
     studies, cts = defaultdict(list), defaultdict(list)
     for one in series:
         studies[one.patient_id, one.study_uid, one.study_date if not one.study_uid else None].append(one)
@@ -123,29 +125,34 @@ def _by_study(series: Iterable[Series]) -> list[list[Series]]:
         if pets := [one for one in study if one.modality == "PT"]:
             shared = [ct for pet in pets for ct in cts[pet.patient_id, pet.frame_of_reference, pet.study_date]]
             found.append(list(dict.fromkeys([*pets, *study, *shared])))
+        elif dce_candidates(study):
+            found.append(study)
     return sorted(found, key=lambda study: (study[0].patient_id, str(study[0].study_date), study[0].study_clock_s))
 
 
 def _locate(found: Discovery, request: Request) -> Sequence[Series] | InputError:
-    """The DICOM series that a request's `pet` means: none for an image file."""
-    if request.pet is None:
-        return InputError(f"row {request.row} of the manifest names no PET.", "Fill in its pet column.")
-    if is_image_file(request.pet):
-        return [] if request.pet.is_file() else InputError("there is no such PET file.", "Check the path.", request.pet)
+    """The DICOM series that a request's `pet` or `mri` means: none for an image file."""
+    if (path := request.pet or request.mri) is None:
+        return InputError(f"row {request.row} of the manifest names no scan.", "Fill in its pet or mri column.")
+    if is_image_file(path) or (request.mri and is_picture(path)):
+        return [] if path.is_file() else InputError("there is no such scan file.", "Check the path.", path)
     try:
-        studies = _by_study(found.scan(request.pet))
+        series = [one for one in found.scan(path) if (one.modality == "MR") == bool(request.mri)]
     except InputError as error:
         return error
-    if not studies:
-        return InputError("the PET folder holds no PET series.", "Check the pet column.", request.pet)
+    if not (studies := _by_study(series)):
+        cause = (
+            "a phase is missing: no MR series there repeats over time."
+            if request.mri
+            else "the PET folder holds no PET series."
+        )
+        return InputError(cause, "Check the path, and that the whole exam was exported.", path)
     if len(studies) > 1 and request.series:
         studies = [study for study in studies if any(is_named(s, request.series) for s in study)] or studies
     if len(studies) > 1 and len({study[0].patient_id for study in studies}) == 1:
         studies = [study for study in studies if study[0].study_date == request.study_date] or studies
     if len(studies) > 1:
-        return InputError(
-            f"the PET folder holds {len(studies)} studies.", "Put the series UID in a series column.", request.pet
-        )
+        return InputError(f"the folder holds {len(studies)} studies.", "Put the series UID in a series column.", path)
     return studies[0]
 
 
@@ -159,8 +166,11 @@ def _plan(
             ),
             None,
             error=study,
+            modality="MRI" if request.mri else "PET",
         )
     named = _named(request, study)
+    if request.mri or (study and not any(series.modality == "PT" for series in study)):
+        return _plan_dce(named, study)
     try:
         shared: Sequence[Collection[str]] = visits[request.patient_id or study[0].patient_id] if study else ()
         pet, findings = choose_pet(study, shared, request.series) if study else (None, [])
@@ -177,14 +187,26 @@ def _plan(
     return StudyPlan(named, pet or request.pet, ct, tuple(findings))
 
 
+def _plan_dce(request: Request, study: Sequence[Series]) -> StudyPlan:
+    try:
+        exam, findings = choose_dce(study, request.series) if study else (None, [])
+    except InputError as error:
+        return StudyPlan(request, None, error=error, modality="MRI")
+    box = next(
+        (s.trial_box for s in study if s.trial_box and exam and s.frame_of_reference == exam[0].frame_of_reference),
+        None,
+    )
+    return StudyPlan(request, None, findings=tuple(findings), mri=exam or request.mri, trial_box=box, modality="MRI")
+
+
 def _named(request: Request, study: Sequence[Series]) -> Request:
     """Names come from the scan itself and never from its path, which may hold a person's name."""
     if study:
         first, day = study[0], request.study_date or study[0].study_date
         mark, patient_id = short_hash(first.study_uid or first.uid), first.patient_id
     else:
-        day, patient_id = request.study_date, ""
-        mark = "" if (request.timepoint and request.patient_id) or request.pet is None else file_sha256(request.pet)[:8]
+        day, patient_id, path = request.study_date, "", request.pet or request.mri
+        mark = "" if (request.timepoint and request.patient_id) or path is None else file_sha256(path)[:8]
     timepoint = f"{day.isoformat() if day else 'scan'}-{mark}" + (f"-frame{request.frame}" if request.frame else "")
     return replace(
         request,

@@ -123,7 +123,7 @@ def fit(
         result["test"] = _test(record, tested, target, findings)
     findings += _findings(result, held, final.scorer.fell_back, made_with) + joined.findings()
     result |= {"left_out": joined.left_out, "findings": worst_first(findings)}
-    model = OutcomeModel(record, result, _files(result, record, joined.ids, truth, held, names, matrix.values))
+    model = OutcomeModel(record, result, _files(result, record, joined, truth, held, names, matrix.values))
     if out:
         model.save(out)
     return model
@@ -182,7 +182,7 @@ def _findings(result: dict[str, Any], held: HeldOut, fell_back: bool, made_with:
 def _files(
     result: dict[str, Any],
     record: OutcomeRecord,
-    ids: list[str],
+    joined: PatientTables,
     truth: np.ndarray,
     held: HeldOut,
     names: list[str],
@@ -191,7 +191,7 @@ def _files(
     risks, calls = held.probabilities.mean(axis=0).tolist(), (held.predictions.mean(axis=0) >= 0.5).tolist()
     patients = [
         {"patient_id": patient, "observed": int(seen), "probability": risk, "prediction": int(call)}
-        for patient, seen, risk, call in zip(ids, truth, risks, calls, strict=True)
+        for patient, seen, risk, call in zip(joined.ids, truth, risks, calls, strict=True)
     ]
     filled = np.where(np.isnan(values), np.nan_to_num(np.ma.masked_invalid(values).mean(axis=0).filled(0)), values)
     apart = np.abs(filled[truth].mean(axis=0) - filled[~truth].mean(axis=0)) / np.maximum(filled.std(axis=0), 1e-12)
@@ -205,6 +205,24 @@ def _files(
             result, record.recipe, [column.name for column in record.columns], record.feature_settings
         ),
         "report.html": outcome_report(
-            result, record.recipe, held.scores, truth, selection, {names[n]: values[:, n] for n in order[:6]}
+            result,
+            record.recipe,
+            held.scores,
+            truth,
+            selection,
+            {names[n]: values[:, n] for n in order[:6]},
+            _places(joined, selection),
         ),
     }
+
+
+def _places(joined: PatientTables, selection: list[dict[str, Any]]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """For each visit with deep features: an example crop, and how many were selected at each place in it, per fold."""
+    places = {}
+    for visit, deep in (item for sheet in joined.sheets for item in sheet.deep.items()):
+        shares = np.zeros(deep.shape)
+        for row in (row for row in selection if row["feature"].startswith(f"{visit}_deep_")):
+            shares.ravel()[int(row["feature"].rpartition("_")[2])] = row["share_of_folds"]
+        if ((shares > 0) & (shares < 1)).any() or 0 < shares.mean() < 0.2:  # a model that keeps all looks everywhere
+            places[visit] = deep.crop, shares.sum(axis=0)
+    return places

@@ -13,10 +13,10 @@ from tumetry.io.cells import date_column, filled, number_column, parse_time
 from tumetry.io.tables import Table, column_key, read_table
 from tumetry.workflows.plan import Request, short_hash
 
-_PATHS = ("pet", "ct", "mask", "organs")
+_PATHS = ("pet", "ct", "mri", "voi", "mask", "organs")
 _OVERRIDES = tuple(f.name for f in fields(Overrides))
 _TEXTS = ("patient_id", "timepoint", "series", "scanner", "tracer")
-COLUMNS = ("patient_id", "timepoint", "study_date", *_PATHS, "series", "frame", "structures", *_OVERRIDES)
+COLUMNS = ("patient_id", "timepoint", "study_date", *_PATHS, "series", "frame", "structures", "phases", *_OVERRIDES)
 _CHOICES = {
     "units": {"suv": "suv", "suvbw": "suv", "gml": "suv", "bqml": "bqml"},
     "sex": {
@@ -51,8 +51,10 @@ def read_manifest(path: Path) -> tuple[list[Request], list[Finding]]:
             raise InputError(f"row {row} has no patient_id.", "Fill it in, or delete the row.", path)
         key = (
             given["patient_id"],
-            given.get("timepoint") or (given.get("pet"), given.get("series"), given.get("frame")),
+            given.get("timepoint") or (given.get("pet"), given.get("mri"), given.get("series"), given.get("frame")),
         )
+        if "pet" in given and "mri" in given:
+            raise InputError(f"row {row} has both a pet and an mri.", "Give each its own row and timepoint.", path)
         if key in seen:
             raise InputError(
                 f"rows {seen[key]} and {row} are the same patient and time point.", "Give each its own timepoint.", path
@@ -96,7 +98,7 @@ def request_from_options(options: dict[str, Any]) -> Request:
     for name, value in given.items():
         if name in _PATHS:
             given[name] = Path(value)
-        elif name in (*_CHOICES, "injection_time", "structures") and isinstance(value, str):
+        elif name in (*_CHOICES, "injection_time", "structures", "phases") and isinstance(value, str):
             given[name] = _parse(name, value)
             if given[name] is None:
                 raise InputError(f'"{value}" is not a valid {name}.', _expected(name))
@@ -106,15 +108,19 @@ def request_from_options(options: dict[str, Any]) -> Request:
 
 
 def _parse(name: str, cell: str) -> object:
+    if name == "phases":
+        return tuple(map(int, re.findall(r"\d+", cell))) if re.fullmatch(r"\d+([,; ]+\d+){2}", cell) else None
     if name == "structures":
         return tuple(part.strip() for part in re.split("[,;]", cell) if part.strip())
     return parse_time(cell) if name == "injection_time" else _CHOICES[name].get(column_key(cell))
 
 
 def _expected(name: str) -> str:
-    return {"units": "Write suv or bqml.", "sex": "Write M, F or O."}.get(
-        name, "Write it as 09:30 or 2024-01-31 09:30."
-    )
+    return {
+        "units": "Write suv or bqml.",
+        "sex": "Write M, F or O.",
+        "phases": "Write three numbers, such as 1,3,6.",
+    }.get(name, "Write it as 09:30 or 2024-01-31 09:30.")
 
 
 def _column_values(table: Table, name: str, column: str) -> dict[int, Any]:
@@ -126,7 +132,7 @@ def _column_values(table: Table, name: str, column: str) -> dict[int, Any]:
         }
     if name == "study_date":
         return date_column(table, column)
-    if name in (*_CHOICES, "injection_time", "structures"):
+    if name in (*_CHOICES, "injection_time", "structures", "phases"):
         parsed = {row: _parse(name, cell) for row, cell in filled(table, column).items()}
         for row in (row for row, value in parsed.items() if value is None):
             raise table.error(row, column, f"is not a valid {name}.", _expected(name))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tumetry.core.settings import METHODS
+from tumetry.core.version import __version__
 from tumetry.workflows.records import StudyRecord
 
 _SOURCES = {
@@ -33,9 +34,32 @@ _SOURCES = {
 
 
 def methods_text(records: Sequence[StudyRecord], compared: bool) -> str:
+    pet, mri = _pet_text([record for record in records if record.modality == "PET"], compared), _mri_text(records)
+    return "# Methods\n\n" + ("\n".join(filter(None, (mri, pet))) or "No study has been analysed.\n")
+
+
+def _mri_text(records: Sequence[StudyRecord]) -> str:
+    exams = [record.mri for record in records if record.mri]
+    if not exams:
+        return ""
+    text = [f"{len(exams)} MRI exam(s) were analysed with tumetry {__version__}."]
+    if thresholds := sorted({exam.threshold_pct for exam in exams if exam.threshold_pct}):
+        text.append(
+            "Functional tumour volume followed the I-SPY rule: within a region round the tumour, voxels with early "
+            f"enhancement of at least {' or '.join(f'{t:g}%' for t in thresholds)}, a positive signal enhancement "
+            "ratio, pre-contrast signal of at least 60% of the region's 95th percentile, and 4 or more such neighbours."
+        )
+    if count := sum(exam.region_source == "proposed" for exam in exams):
+        text.append(f"The region was placed automatically in {count} of them.")
+    if backbones := sorted({exam.backbone for exam in exams if exam.backbone}):
+        text.append(f"Deep features came from {' or '.join(backbones)}, on a square round the tumour's largest slice.")
+    return " ".join(text) + "\n"
+
+
+def _pet_text(records: Sequence[StudyRecord], compared: bool) -> str:
     done = [(record, record.measurements) for record in records if record.measurements]
     if not done:
-        return "# Methods\n\nNo study has been analysed.\n"
+        return ""
     cited: list[str] = []
 
     def cite(source: str) -> str:
@@ -95,7 +119,7 @@ def methods_text(records: Sequence[StudyRecord], compared: bool) -> str:
             "scores from SUVmax, and a change in SUVpeak of over 25% taken as reduced or increased uptake."
         )
     references = "\n".join(f"{number}. {_SOURCES[source]}" for number, source in enumerate(cited, 1))
-    return f"# Methods\n\n{' '.join(text)}\n\n## References\n\n{references}\n"
+    return f"{' '.join(text)}\n\n## References\n\n{references}\n"
 
 
 def _choices(record: StudyRecord) -> tuple[str | None, float]:

@@ -1,51 +1,52 @@
 """Installed models: finding, listing and adding them."""
 
 import hashlib
-import json
 import os
 import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import platformdirs
 
 from tumetry.core.errors import InputError, blaming, needs_extra
 from tumetry.core.grid import oriented_like
 from tumetry.io.download import download
-from tumetry.io.sources import Source, walk
+from tumetry.io.sources import walk
+from tumetry.nets.backbone import Backbone, BackboneSpec, load_backbone
 from tumetry.nets.catalogue import RELEASES, Release
 from tumetry.nets.model import BUILT_IN, Model, ModelSpec, load_model, read_spec
-from tumetry.nets.nnunet import plans as nnunet
+from tumetry.workflows.import_nnunet import Stated, convert_nnunet
 from tumetry.workflows.progress import Progress, silent
-
-_CHECKPOINT = re.compile(r"(.*)/fold_(\d+|all)/checkpoint_(final|best)\.pth")
 
 
 def models_folder() -> Path:
     return Path(os.environ.get("TUMETRY_MODELS") or platformdirs.user_data_path("tumetry") / "models")
 
 
-def list_models() -> dict[str, ModelSpec]:
+def list_models() -> dict[str, ModelSpec | BackboneSpec]:
     """The built-in model and those that were added, by name."""
-    found = {"anatomy": read_spec(BUILT_IN)}
-    for path in sorted(models_folder().glob("[!.]*/model.json")):
+    found: dict[str, ModelSpec | BackboneSpec] = {"anatomy": read_spec(BUILT_IN)}
+    for folder in sorted(path.parent for path in models_folder().glob("[!.]*/model.json")):
         with suppress(InputError):
-            found[path.parent.name] = read_spec(path.parent)
+            found[folder.name] = load_backbone(folder).spec if (folder / "weights.onnx").exists() else read_spec(folder)
     return found
 
 
-def open_model(model: str | Path) -> Model:
-    """A model folder, or the name of an installed model."""
+def model_folder(model: str | Path) -> Path:
+    """A model folder, or that of an installed model's name."""
     for folder in (Path(model), BUILT_IN if model == "anatomy" else models_folder() / model):
         if (folder / "model.json").is_file():
-            return load_model(folder.absolute())
+            return folder.absolute()
     if Path(model).exists() or model in RELEASES:
         raise InputError("this model has not been added yet.", f"Run: tumetry models add {model}", model)
     raise InputError("there is no such model.", "See `tumetry models list`.", model)
+
+
+def open_model(model: str | Path) -> Model | Backbone:
+    folder = model_folder(model)
+    return load_backbone(folder) if (folder / "weights.onnx").exists() else load_model(folder)
 
 
 def add_model(
@@ -57,14 +58,21 @@ def add_model(
     lesion_labels: Sequence[str] = (),
     configuration: str | None = None,
     progress: Progress = silent,
-) -> Model:
-    """Import an nnU-Net v2 folder or zip, or download a named model and import that. Nothing is half installed."""
+) -> Model | Backbone:
+    """Import an nnU-Net v2 folder or zip, a backbone's file, or a named model. Nothing is ever half installed."""
+    source = "resnet18" if source == "timm/resnet18.a1_in1k" else source
     path = Path(source)
     name, release = next(
-        ((n, r) for n, r in RELEASES.items() if path.name == r.archive or (source == n and not path.exists())),
+        (
+            (n, r)
+            for n, r in RELEASES.items()
+            if path.name == r.archive != "model.safetensors" or (source == n and not path.exists())
+        ),
         ("", None),
     )
-    name = name or re.sub(r"[^\w.-]+", "-", path.absolute().name.removesuffix(".zip")).strip(".-") or "model"
+    name = (
+        name or re.sub(r"[^\w.-]+", "-", path.stem if path.is_file() else path.absolute().name).strip(".-") or "model"
+    )
     target = Path(out) if out else models_folder() / name
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError("a model or other files are already there.", "Remove them, or choose another -o.", target)
@@ -76,14 +84,17 @@ def add_model(
     fetched = bool(release) and source in RELEASES and not path.exists()
     if release and fetched and not (path := models_folder() / ".downloads" / release.archive).exists():
         download(release.url, path, lambda done, total: progress("Downloading (MB)", done / 1e6, total and total / 1e6))
-    known = release or Release("", "", "not stated", (), "")
-    stated = _Stated(
+    known = release or Release("", "", "not stated")
+    stated = Stated(
         name, orientation or known.orientation, channels or known.channels, lesion_labels or known.lesion_labels, known
     )
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         with blaming(path), tempfile.TemporaryDirectory(prefix=".adding-", dir=target.parent) as work:
-            _convert(path, configuration, stated, Path(work, "model"), progress)
+            if path.suffix.lower() in (".onnx", ".safetensors"):
+                _cut_backbone(path, name, known, Path(work, "model"))
+            else:
+                convert_nnunet(path, configuration, stated, Path(work, "model"), progress)
             if target.exists():
                 target.rmdir()
             Path(work, "model").rename(target)
@@ -93,130 +104,23 @@ def add_model(
         raise
     if fetched:
         path.unlink()
-    return load_model(target.absolute())
+    return open_model(target)
 
 
-@dataclass(frozen=True)
-class _Stated:
-    name: str
-    orientation: str
-    channels: Sequence[str]
-    lesion_labels: Sequence[str]
-    release: Release
+def _cut_backbone(path: Path, name: str, release: Release, folder: Path) -> None:
+    from tumetry.nets.backbone_graphs import cut_alexnet, cut_resnet
 
-
-def _locate(path: Path, wanted: str | None) -> tuple[str, Source, Source, list[Source]]:
-    """The configuration's name, its plans, its dataset description, and one checkpoint for each fold."""
-    files = {
-        str(source).replace("\\", "/"): source for source in walk(path.absolute()) if "__MACOSX" not in str(source)
+    data = next(walk(path)).read()
+    weights, about = (cut_alexnet if path.suffix.lower() == ".onnx" else cut_resnet)(data)
+    source = {
+        "source": release.url or "a file",
+        "source_sha256": hashlib.sha256(data).hexdigest(),
+        "licence": release.licence,
     }
-    folds: dict[str, dict[str, Source]] = {}
-    for name, source in sorted(files.items()):  # "final" sorts after "best", and so replaces it
-        if (
-            (match := _CHECKPOINT.fullmatch(name))
-            and f"{match[1]}/plans.json" in files
-            and f"{match[1]}/dataset.json" in files
-        ):
-            folds.setdefault(match[1], {})[match[2]] = source
-    if not folds:
-        raise InputError(
-            "it holds no nnU-Net v2 model.",
-            "Give the folder with plans.json, dataset.json and fold_0/checkpoint_final.pth.",
-        )
-    chosen = (
-        list(folds) if len(folds) == 1 else [folder for folder in folds if folder.endswith(wanted or "__3d_fullres")]
-    )
-    if len(chosen) != 1:
-        raise InputError(
-            f"it holds several models: {', '.join(Path(f).name for f in folds)}.", "Choose one with --configuration."
-        )
-    by_fold = folds[folder := chosen[0]]
-    checkpoints = [by_fold["all"]] if "all" in by_fold else list(by_fold.values())
-    named = Path(folder).name.rpartition("__")[2]
-    return (
-        named if "__" in Path(folder).name else wanted or "",
-        files[f"{folder}/plans.json"],
-        files[f"{folder}/dataset.json"],
-        checkpoints,
-    )
-
-
-def _convert(path: Path, wanted: str | None, stated: _Stated, folder: Path, progress: Progress) -> None:
-    from tumetry.nets.nnunet.checkpoint import read_checkpoint
-    from tumetry.nets.nnunet.graph import build_graph
-
-    config_name, plans_file, dataset_file, checkpoints = _locate(path, wanted)
-    try:
-        plans, dataset = json.loads(plans_file.read()), json.loads(dataset_file.read())
-        if config_name not in plans["configurations"]:
-            if len(plans["configurations"]) > 1:
-                raise InputError(
-                    "the folder's name does not say its configuration.",
-                    f"Give --configuration, one of: {', '.join(plans['configurations'])}.",
-                )
-            (config_name,) = plans["configurations"]
-        config = nnunet.configuration(plans, config_name)
-        architecture, spec = nnunet.architecture(config), _spec(plans, config, dataset, stated)
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
-        raise InputError(
-            f"plans.json or dataset.json is damaged or incomplete ({error}).", "Copy the model again."
-        ) from error
+    spec = BackboneSpec.model_validate({"name": name, "kind": "backbone", **about, **source})
     folder.mkdir()
-    model, digest = Model(spec, folder, ""), hashlib.sha256()
-    for fold, source in enumerate(checkpoints):
-        progress("Converting folds", fold, len(checkpoints))
-        digest.update(data := source.read())
-        with blaming(source):
-            weights, mirror_axes = read_checkpoint(data)
-            classes = len(spec.region_order) or len(spec.labels) + 1
-            graph, head = build_graph(weights, architecture, (len(spec.channels), *spec.patch), classes)
-        model.weights(fold).write_bytes(graph)
-        if head is not None:
-            np.save(model.head(fold), head, allow_pickle=False)
-    if path.is_file():
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-    flat = len(config["patch_size"]) == 2
-    learnt = {"folds": len(checkpoints), "separate_head": head is not None, "source_sha256": digest.hexdigest()}
-    spec = spec.model_copy(update=learnt | {"mirror_axes": tuple(axis + flat for axis in mirror_axes)})
+    (folder / "weights.onnx").write_bytes(weights)
     (folder / "model.json").write_text(spec.model_dump_json(indent=2), encoding="utf-8")
-    (folder / "card.md").write_text(_card(spec), encoding="utf-8")
-
-
-def _spec(plans: nnunet.Json, config: nnunet.Json, dataset: nnunet.Json, stated: _Stated) -> ModelSpec:
-    inputs, scores = config["resampling_fn_data_kwargs"], config["resampling_fn_probabilities_kwargs"]
-    orientation = stated.orientation or ("RAS" if "WithReorient" in plans["image_reader_writer"] else "stored")
-    depth_mm, row_mm, column_mm = ([None] + config["spacing"])[-3:]  # noqa: RUF005
-    depth, rows, columns = [1, *config["patch_size"]][-3:]
-    return ModelSpec(
-        name=stated.name,
-        kind="nnunet",
-        channels=nnunet.channels(plans, config, dataset, stated.channels),
-        orientation="stored" if orientation.lower() == "stored" else orientation.upper(),
-        transpose=plans["transpose_forward"],
-        spacing_mm=(depth_mm, row_mm, column_mm),
-        patch=(depth, rows, columns),
-        resampling_orders=(inputs["order"], inputs["order_z"], scores["order"], scores["order_z"]),
-        separate_thick_axis=inputs["force_separate_z"],
-        source=stated.release.url or f"nnU-Net v2, {plans.get('dataset_name', 'unnamed dataset')}",
-        licence=stated.release.licence,
-        **nnunet.labels(dataset, stated.lesion_labels),
+    (folder / "card.md").write_text(
+        f"# {name}\n\n- Gives {spec.about}\n" + "".join(f"- {k}: {v}\n" for k, v in source.items()), encoding="utf-8"
     )
-
-
-def _card(spec: ModelSpec) -> str:
-    lesions = [name for label, name in spec.labels if label in spec.lesion_labels]
-    facts = {
-        "Source": spec.source,
-        "SHA-256 of the source": spec.source_sha256,
-        "Licence": spec.licence,
-        "Inputs": ", ".join(f"{channel.role} ({channel.normalisation})" for channel in spec.channels),
-        "Orientation": "as each scan is stored, because that of the training data was not stated"
-        if spec.orientation == "stored"
-        else spec.orientation,
-        "Spacing (mm) and patch": f"{spec.spacing_mm}, {spec.patch}",
-        "Folds": spec.folds,
-        "Tumour labels": ", ".join(lesions) or "none, so use it with --organ-model",
-        "All labels": ", ".join(f"{label} {name}" for label, name in spec.labels),
-    }
-    return f"# {spec.name}\n\n" + "".join(f"- {name}: {value}\n" for name, value in facts.items())

@@ -5,12 +5,13 @@ from typing import Any
 
 from tumetry.core.errors import InputError
 from tumetry.core.settings import Settings
+from tumetry.nets.backbone import Backbone, load_backbone
 from tumetry.nets.model import load_model
 from tumetry.nets.predict import Inference
 from tumetry.nets.runtime import choose_device
 from tumetry.pet.networks import Networks
 from tumetry.workflows.manifest import request_from_options
-from tumetry.workflows.models import open_model
+from tumetry.workflows.models import model_folder
 from tumetry.workflows.plan import Request
 
 
@@ -20,6 +21,7 @@ class Options:
     request: Request
     networks: Networks
     followup_networks: Networks
+    backbone: Backbone | None
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Options":
@@ -36,11 +38,15 @@ class Options:
         if how.device == "cuda":
             choose_device(how.device)
         lesions, later, organs = (
-            open_model(rest.pop(name)) if name in rest else None for name in ("model", "followup_model", "organ_model")
+            load_model(model_folder(rest.pop(name))) if name in rest else None
+            for name in ("model", "followup_model", "organ_model")
         )
         anatomy = organs if organs and organs.spec.kind == "anatomy" else load_model()
         networks = Networks(anatomy, None if organs is anatomy else organs, lesions, how)
-        return cls(settings, request_from_options(rest), networks, replace(networks, lesions=later or lesions))
+        backbone = load_backbone(model_folder(rest.pop("backbone"))) if "backbone" in rest else None
+        return cls(
+            settings, request_from_options(rest), networks, replace(networks, lesions=later or lesions), backbone
+        )
 
     @classmethod
     def for_read_study(cls, options: dict[str, Any]) -> "Options":

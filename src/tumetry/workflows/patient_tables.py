@@ -17,6 +17,7 @@ from tumetry.core.findings import Finding
 from tumetry.io.cells import filled, number_column
 from tumetry.io.tables import Table, column_key, read_tables
 from tumetry.workflows import rows, store
+from tumetry.workflows.deep_features import DeepFeatures, read_deep_features
 from tumetry.workflows.summarise import Cohort
 
 _ID = re.compile(r"(.*(patient|subject|participant|case)(id|no|number)|id|pid|patient|subject|case)")
@@ -34,9 +35,13 @@ class Sheet:
     has_ids: bool = True
     imaging: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
+    deep: dict[str, DeepFeatures] = field(default_factory=dict)
 
     def values(self, column: str) -> np.ndarray:
         """Floats with NaN for unknown, or else text with "" for unknown. Yes and no are 1 and 0."""
+        visit, wide, number = column.partition("_deep_")
+        if wide and visit in self.deep:
+            return self.deep[visit].values[int(number)].astype(float)
         table = self.content
         if not isinstance(table, Table):
             cells = table[column]
@@ -237,14 +242,21 @@ def _sheet(
     sheet = Sheet(name, [column for column in columns if column != id_column], ids, content, id_column is not None)
     if folder:
         sheet.imaging = [column for column in sheet.columns if rows.is_imaging_feature(column)]
-        sheet.settings = _settings(Path(folder))
+        cohort = Cohort.read(Path(folder))
+        sheet.settings, sheet.deep = _settings(cohort), read_deep_features(Path(folder), cohort, ids)
+        wide = [f"{visit}_deep_{n}" for visit, deep in sheet.deep.items() for n in range(len(deep.values))]
+        sheet.columns += wide
+        sheet.imaging += wide
     return sheet
 
 
-def _settings(folder: Path) -> dict[str, str]:
+def _settings(cohort: Cohort) -> dict[str, str]:
     """The choices that change a feature's value. Where studies differ, every choice is listed."""
     seen: dict[str, set[str]] = {}
-    for record in (study.record for study in Cohort.read(folder).studies):
+    for record in (study.record for study in cohort.studies):
+        if record.mri:
+            seen.setdefault("backbone", set()).add(record.models.get("backbone", "none"))
+            seen.setdefault("enhancement_pct", set()).add(str(record.settings.enhancement_pct))
         if record.measurements:
             used = {
                 name: getattr(record.settings, name)

@@ -11,6 +11,7 @@ from tumetry.core.acquisition import Overrides
 from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
 from tumetry.io.dicom.series import Series
+from tumetry.io.dicom.trial_box import TrialBox
 from tumetry.io.images import sidecar_of
 from tumetry.io.sources import walk
 
@@ -24,6 +25,9 @@ class Request:
     study_date: date | None = None
     pet: Path | None = None
     ct: Path | None = None
+    mri: Path | None = None
+    voi: Path | None = None
+    phases: tuple[int, ...] = ()
     series: str = ""
     frame: int | None = None
     mask: Path | None = None
@@ -44,6 +48,9 @@ class StudyPlan:
     ct: Series | Path | None = None
     findings: tuple[Finding, ...] = ()
     error: InputError | None = None
+    mri: tuple[Series, ...] | Path | None = None
+    trial_box: TrialBox | None = None
+    modality: str = "PET"
 
     @property
     def name(self) -> str:
@@ -54,7 +61,9 @@ class StudyPlan:
         request = self.request
         parts: list[object] = [request.overrides, request.frame, request.structures, request.study_date, self.findings]
         sidecar = sidecar_of(self.pet) if isinstance(self.pet, Path) else None
-        for source in (self.pet, sidecar, self.ct, request.mask, request.organs):
+        parts += [request.phases, self.trial_box]
+        exam = self.mri if isinstance(self.mri, tuple) else (self.mri,)
+        for source in (self.pet, sidecar, self.ct, *exam, request.voi, request.mask, request.organs):
             if isinstance(source, Series):
                 parts.append(source.fingerprint)
             else:

@@ -39,7 +39,7 @@ def load_study(plan: StudyPlan, settings: Settings) -> PetStudy:
         stored_grid, inputs = stack.grid, {"pet": _series_provenance(plan.pet, digest)}
     else:
         values, stored_grid, conversion = _read_pet_file(plan.pet, request)
-        inputs = {"pet": _file_provenance(plan.pet)}
+        inputs = {"pet": file_provenance(plan.pet)}
     findings = [*plan.findings, *conversion.findings]
     values, grid = reorient(values, stored_grid)
     unknown = np.empty(0, int) if np.isfinite(values.sum()) else np.flatnonzero(~np.isfinite(values))
@@ -72,11 +72,11 @@ def load_study(plan: StudyPlan, settings: Settings) -> PetStudy:
     mask = organs = None
     if request.mask:
         mask, more = read_mask(request.mask, grid, ct.grid if ct else None, request.structures)
-        inputs["mask"], findings = _file_provenance(request.mask), findings + more
+        inputs["mask"], findings = file_provenance(request.mask), findings + more
     elif request.structures and not request.row:
         raise InputError("--structures was given without a mask.", "Give the RTSTRUCT or SEG with --mask.")
     if request.organs:
-        organs, inputs["organs"] = read_organs(request.organs, grid), _file_provenance(request.organs)
+        organs, inputs["organs"] = read_organs(request.organs, grid), file_provenance(request.organs)
     return PetStudy(
         suv=Image(values, grid, "SUV"),
         stored_grid=stored_grid,
@@ -139,7 +139,7 @@ def _read_ct(source: Series | Path, pet: Grid) -> tuple[Image, Provenance]:
     else:
         values, grid = read_image_file(source)
         values = np.nan_to_num(values, copy=False, nan=-1000) if values.dtype.kind == "f" else values
-        provenance = _file_provenance(source)
+        provenance = file_provenance(source)
     if not pet.overlaps(grid):
         raise InputError("it covers another place than the PET.", "Give the CT that was acquired with it.")
     return Image(values, grid, "HU"), provenance
@@ -169,7 +169,7 @@ def _series_provenance(series: Series, digest: str) -> Provenance:
     return {"sha256": digest, "files": series.file_count, "series_uid": series.uid, "study_uid": series.study_uid}
 
 
-def _file_provenance(path: Path) -> Provenance:
+def file_provenance(path: Path) -> Provenance:
     if path.is_file():
         return {"sha256": file_sha256(path), "files": 1}
     digests = [hashlib.sha256(source.read()).digest() for source in walk(path)]

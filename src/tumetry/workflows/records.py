@@ -8,6 +8,7 @@ import pydantic
 
 from tumetry.core.acquisition import Acquisition
 from tumetry.core.changes import Response
+from tumetry.core.dce import DceMeasurements
 from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding, status_of
 from tumetry.core.lesions import Measurements
@@ -53,6 +54,7 @@ class StudyRecord(Record, frozen=True):
     settings: Settings = Settings()
     acquisition: Acquisition = Acquisition()
     measurements: Measurements | None = None
+    mri: DceMeasurements | None = None
     inputs: dict[str, dict[str, str | int]] = {}
     models: dict[str, str] = {}
     versions: dict[str, str] = {}
@@ -63,7 +65,8 @@ class StudyRecord(Record, frozen=True):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return self.measurements.findings if self.measurements else (self.error,) if self.error else ()
+        found = self.measurements or self.mri
+        return found.findings if found else (self.error,) if self.error else ()
 
     @property
     def status(self) -> str:

@@ -1,10 +1,12 @@
 """The rows of the result tables, from stored records."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
 from tumetry.core.changes import QUANTITIES, Delta, Response
+from tumetry.core.dce import Enhancement
 from tumetry.core.findings import Finding, status_of
 from tumetry.core.lesions import Burden, Lesion
 from tumetry.core.settings import METHODS
@@ -34,6 +36,11 @@ def _delta_columns(quantity: str) -> tuple[str, ...]:
 
 _DELTAS = tuple(column for quantity in QUANTITIES for column in _delta_columns(quantity))
 _CHANGES = ("new_lesions", "vanished_lesions", *(column for column in _DELTAS if column.endswith("_pct")))
+DCE_MEASURES = tuple(f.name for f in fields(Enhancement))
+_DCE_CHANGES = {
+    name: f"{name}_change" if name.endswith("fraction") else f"{re.sub('_(ml|mm|pct)$', '', name)}_change_pct"
+    for name in DCE_MEASURES
+}
 COLUMNS = {
     "studies": (
         *_STUDY,
@@ -44,13 +51,15 @@ COLUMNS = {
         "folder",
         "method",
         *MEASURES,
-        "ftv_ml",
+        *DCE_MEASURES,
+        "backbone",
         *_ACQUISITION,
         "overrides",
     ),
     "lesions": (*_STUDY, "lesion_id", "track_id", *(f.name for f in fields(Lesion)[1:])),
     "response": (
-        *(*_PAIR, "status", "reason", *_RULES, "deauville", "new_lesions", "vanished_lesions", *_DELTAS),
+        *(*_PAIR, "modality", "status", "reason", *_RULES, "deauville", "new_lesions", "vanished_lesions", *_DELTAS),
+        *_DCE_CHANGES.values(),
         *("same_quadrant", "mtv_ratio", "alignment_score", "review_rank", *(f"{rule}_rule" for rule in _RULES)),
     ),
     "lesion_changes": (*_PAIR, "track_id", "fate", "organ", "baseline_lesion_ids", "followup_lesion_ids", *_DELTAS),
@@ -75,6 +84,10 @@ def study_row(study: Stored) -> Row:
     record, acquisition = study.record, study.record.acquisition
     row = {name: getattr(record, name) for name in (*_STUDY, "study_date", "modality")}
     row |= _status(record.findings) | {"folder": study.folder}
+    if record.mri:
+        return (
+            row | vars(record.mri.enhancement) | {"method": record.mri.region_source, "backbone": record.mri.backbone}
+        )
     if not (found := record.measurements):
         return row
     burden, surface = found.burden, found.body_surface_m2
@@ -149,21 +162,57 @@ def match_rows(response: Response, tracks: dict[str, dict[int, int]]) -> Iterato
         yield row
 
 
+def dce_response_rows(studies: list[Stored]) -> Iterator[Row]:
+    """Each MRI against the first and the one before. Fractions change by difference, and the rest by percent."""
+    visits = [(study.record, study.record.mri) for study in studies if study.record.mri]
+    for number, (record, after) in enumerate(visits[1:], 1):
+        for earlier, before in (visits[n] for n in sorted({0, number - 1})):
+            pair = (
+                record.patient_id,
+                earlier.timepoint,
+                record.timepoint,
+                "baseline" if earlier is visits[0][0] else "previous",
+            )
+            findings = (*before.findings, *after.findings)
+            if before.threshold_pct != after.threshold_pct:
+                findings += (
+                    Finding("settings_differ", "warning", "The visits were measured at different thresholds."),
+                )
+            row: Row = (
+                dict(zip(_PAIR, pair, strict=True)) | _status(tuple(dict.fromkeys(findings))) | {"modality": "MRI"}
+            )
+            for name, column in _DCE_CHANGES.items():
+                delta = Delta(getattr(before.enhancement, name), getattr(after.enhancement, name))
+                row[column] = delta.percent if column.endswith("pct") else delta.absolute
+            yield row | {"review_priority": float(row["status"] != "ok")}
+
+
+def visit_prefixes(studies: list[Stored]) -> dict[str, str]:
+    """Visits are named by their order within a modality, since their own names differ between patients."""
+    numbers = [
+        sum(other.record.modality == study.record.modality for other in studies[:n]) for n, study in enumerate(studies)
+    ]
+    return {
+        study.record.timepoint: f"followup{n}" if n else "baseline" for n, study in zip(numbers, studies, strict=True)
+    }
+
+
 def feature_row(studies: list[Stored], responses: list[Row]) -> Row:
-    """Visits are named by their order, since their own names differ between patients."""
     row: Row = {"patient_id": studies[0].record.patient_id}
-    prefixes = {s.record.timepoint: f"followup{n}" if n else "baseline" for n, s in enumerate(studies)}
+    prefixes = visit_prefixes(studies)
     for study in studies:
-        cells = study_row(study)
-        row |= {f"{prefixes[study.record.timepoint]}_{name}": cells.get(name) for name in MEASURES}
+        cells, names = study_row(study), MEASURES if study.record.modality == "PET" else DCE_MEASURES
+        row |= {f"{prefixes[study.record.timepoint]}_{name}": cells.get(name) for name in names}
     for response in (r for r in responses if r["reference"] == "baseline"):
-        row |= {f"{prefixes[response['followup']]}_{name}": response[name] for name in _CHANGES}
+        changes = _CHANGES if response["modality"] == "PET" else _DCE_CHANGES.values()
+        row |= {f"{prefixes[response['followup']]}_{name}": response[name] for name in changes}
     return row
 
 
 def is_imaging_feature(column: str) -> bool:
     visit, _, name = column.partition("_")
-    return visit.rstrip("0123456789") in ("baseline", "followup") and name in (*MEASURES, *_CHANGES)
+    measured = (*MEASURES, *_CHANGES, *DCE_MEASURES, *_DCE_CHANGES.values())
+    return visit.rstrip("0123456789") in ("baseline", "followup") and name in measured
 
 
 def clinical_rows(patients: list[list[Stored]]) -> list[Row]:

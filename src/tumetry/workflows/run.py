@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
 from tumetry.core.version import METHOD_VERSION
 from tumetry.workflows import store
+from tumetry.workflows.dce_store import DCE_FILES, write_visits_report
 from tumetry.workflows.discover import discover, nothing_found
 from tumetry.workflows.execute import Executor, Failure, executor
 from tumetry.workflows.options import Options
@@ -19,7 +19,7 @@ from tumetry.workflows.plan import StudyPlan, short_hash
 from tumetry.workflows.progress import Progress, silent
 from tumetry.workflows.records import FolderRecord, PatientRecord, StudyRecord, read_record
 from tumetry.workflows.results import Results, RunSummary
-from tumetry.workflows.summarise import patient_key, write_summaries
+from tumetry.workflows.summarise import Cohort, order_obstacle, patient_key, write_summaries
 from tumetry.workflows.tasks import PatientTask, StudyTask, planned_record
 
 Inputs = str | Path | Sequence[str | Path]
@@ -94,10 +94,11 @@ def _run_studies(
     todo = []
     for plan in plans:
         folder = out / folders[plan.request.patient_id, plan.request.timepoint]
-        first = baselines[plan.request.patient_id] == plan.request.timepoint
+        first = baselines.get(plan.request.patient_id) == plan.request.timepoint
         networks = options.networks if first else options.followup_networks
-        key = short_hash(f"{METHOD_VERSION} {networks.described()} {options.settings} {plan.fingerprint()}", 32)
-        task = StudyTask(plan, options.settings, networks, folder, key)
+        models = networks.described() if plan.modality == "PET" else options.backbone and options.backbone.sha256
+        key = short_hash(f"{METHOD_VERSION} {models} {options.settings} {plan.fingerprint()}", 32)
+        task = StudyTask(plan, options.settings, networks, options.backbone, folder, key)
         if plan.error:
             _record_failure(task, Failure("input_refused", plan.error), summary, log)
         elif _reuse(task):
@@ -116,16 +117,19 @@ def _run_studies(
 
 
 def _baselines(plans: list[StudyPlan], stored: list[store.Stored]) -> dict[str, str]:
-    """Each patient's first time point, among the planned and the stored."""
+    """Each patient's first PET time point, among the planned and the stored."""
     records = {(s.record.patient_id, s.record.timepoint): s.record for s in stored if not s.record.placement.superseded}
     records |= {(plan.request.patient_id, plan.request.timepoint): planned_record(plan) for plan in plans}
     ordered = store.in_time_order([store.Stored("", record) for record in records.values()])
-    return {study.record.patient_id: study.record.timepoint for study in reversed(ordered)}
+    return {
+        study.record.patient_id: study.record.timepoint for study in reversed(ordered) if study.record.modality == "PET"
+    }
 
 
 def _reuse(task: StudyTask) -> bool:
     record = read_record(StudyRecord, task.folder / "result.json")
-    if not record or record.key != task.key or not all((task.folder / name).is_file() for name in store.STUDY_FILES):
+    files = store.STUDY_FILES if task.plan.modality == "PET" else DCE_FILES
+    if not record or record.key != task.key or not all((task.folder / name).is_file() for name in files):
         return False
     if record.placement != (placement := planned_record(task.plan).placement):
         record.model_copy(update={"placement": placement}).save(task.folder / "result.json")
@@ -147,7 +151,7 @@ def _mark_superseded(out: Path, current: set[str]) -> None:
     stored = store.stored_studies(out)
 
     def scan(record: StudyRecord) -> tuple:
-        pet = record.inputs.get("pet", {})
+        pet = record.inputs.get("pet") or record.inputs.get("mri", {})
         return record.patient_id, pet.get("study_uid") or pet.get("sha256")
 
     scans = {scan(study.record) for study in stored if study.folder in current}
@@ -168,9 +172,12 @@ def _run_patients(
     out: Path, pool: Executor, summary: RunSummary, log: Callable[[str], None], progress: Progress
 ) -> None:
     todo = []
-    current = (study for study in store.stored_studies(out) if not study.record.placement.superseded)
-    for patient_id, group in groupby(current, lambda study: study.record.patient_id):
-        studies = list(group)
+    for patient in Cohort.read(out).patients:
+        if exams := patient.visits("MRI"):
+            write_visits_report(out, exams[:1] if order_obstacle(exams) else exams)
+        if not (studies := patient.visits("PET")):
+            continue
+        patient_id = patient.record.patient_id
         folder, visits = (out / studies[0].folder).parent, tuple(out / s.folder for s in studies if not s.record.error)
         task = PatientTask(patient_id, folder, visits, patient_key(studies))
         record = read_record(PatientRecord, folder / "response.json")
@@ -178,7 +185,7 @@ def _run_patients(
             continue
         for stale in ("response.json", "report.html"):
             (folder / stale).unlink(missing_ok=True)
-        if len(visits) > 1 and (obstacle := _obstacle(studies)):
+        if obstacle := order_obstacle(studies):
             PatientRecord(patient_id=patient_id, key=task.key, findings=(obstacle,)).save(folder / "response.json")
         elif len(visits) > 1:
             todo.append(task)
@@ -191,22 +198,3 @@ def _run_patients(
             summary.failures[task.name] = failure.error
         log(f"{task.name}: " + (f"comparison failed: {failure.error.cause} {failure.trace}" if failure else "compared"))
         progress("Patients", done, len(todo))
-
-
-def _obstacle(studies: list[store.Stored]) -> Finding | None:
-    """A later visit must never stand in for a baseline that failed, nor a guess for the order of visits."""
-    records = [study.record for study in studies]
-    first = records[0] if all(r.study_date for r in records) else min(records, key=lambda r: r.placement.row)
-    if first.error:
-        return Finding(
-            "baseline_failed", "warning", "The first visit failed, so there is no response.", "Mend it and run again."
-        )
-    done = [record for record in records if not record.error]
-    times = [(r.study_date, r.placement.clock_s) for r in done]
-    by_date = all(day for day, _ in times) and len(set(times)) == len(times)
-    by_row = len({r.placement.listing for r in done}) == 1 and all(r.placement.row for r in done)
-    if not (by_date or by_row):
-        return Finding(
-            "order_unknown", "warning", "The order of the visits is unknown.", "List them in one manifest, in order."
-        )
-    return None

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import filelock
@@ -107,32 +108,39 @@ def assign_folders(wanted: Iterable[tuple[str, str]], stored: list[Stored]) -> d
     return {(p, t): f"{name_in('', p)}/{name_in(name_in('', p), t)}" for p, t in sorted(wanted)}
 
 
-def save_study(folder: Path, analysis: PetAnalysis, record: StudyRecord, report: str) -> None:
+def save_files(folder: Path, writers: Mapping[str, Callable[[Path], None]], report: str, record: StudyRecord) -> None:
     """Write everything beside the old files first. `result.json` comes last, and vouches for the rest."""
-    study = analysis.study
-    images = ((study.suv.values, SUV_DESCRIPTION), (analysis.label_map().values, ""), (analysis.organs.values, ""))
-
-    def write(path: Path, image: tuple[np.ndarray, str]) -> None:
-        write_nifti(path, *reorient(image[0], study.suv.grid, like=study.stored_grid), image[1])
-
     with ExitStack() as files:
-        *volumes, outlines, page = (files.enter_context(replacing(folder / name)) for name in STUDY_FILES)
+        page, *paths = (files.enter_context(replacing(folder / name)) for name in ("report.html", *writers))
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(write, volumes, images))
-        with outlines.open("wb") as file:
-            arrays = {str(lesion_id): voxels.astype(np.uint32) for lesion_id, voxels in analysis.outlines.items()}
-            np.savez(file, allow_pickle=False, unknown=study.unknown_voxels.astype(np.uint32), **arrays)
+            list(pool.map(lambda write, path: write(path), writers.values(), paths))
         page.write_text(report, encoding="utf-8", errors="replace")
         (folder / "result.json").unlink(missing_ok=True)
     record.save(folder / "result.json")
     (folder / "failure.json").unlink(missing_ok=True)
 
 
+def save_study(folder: Path, analysis: PetAnalysis, record: StudyRecord, report: str) -> None:
+    study = analysis.study
+
+    def write_image(values: np.ndarray, description: str, path: Path) -> None:
+        write_nifti(path, *reorient(values, study.suv.grid, like=study.stored_grid), description)
+
+    def write_outlines(path: Path) -> None:
+        arrays = {str(lesion_id): voxels.astype(np.uint32) for lesion_id, voxels in analysis.outlines.items()}
+        with path.open("wb") as file:
+            np.savez(file, allow_pickle=False, unknown=study.unknown_voxels.astype(np.uint32), **arrays)
+
+    images = ((study.suv.values, SUV_DESCRIPTION), (analysis.label_map().values, ""), (analysis.organs.values, ""))
+    writers: list[Callable[[Path], None]] = [*(partial(write_image, *image) for image in images), write_outlines]
+    save_files(folder, dict(zip(STUDY_FILES, writers, strict=False)), report, record)
+
+
 def load_analysis(folder: Path) -> PetAnalysis:
     """A stored study, without its CT."""
     record = read_record(StudyRecord, folder / "result.json")
     if not record or not record.measurements:
-        raise InputError("it holds no finished study.", "Run tumetry on that study again.", folder)
+        raise InputError("it holds no finished PET study.", "Run tumetry on that study again.", folder)
     values, stored_grid = read_nifti(folder / "suv.nii.gz")
     values = reorient(values, stored_grid)[0]
     grid = Grid(values.shape, np.array(record.grid_affine), record.frame_of_reference)

@@ -23,10 +23,41 @@ def patient_key(studies: Sequence[Stored]) -> str:
     return short_hash(repr([(study.folder, study.record.key, bool(study.record.error)) for study in studies]), 32)
 
 
+def order_obstacle(studies: list[Stored]) -> Finding | None:
+    """A later visit must never stand in for a baseline that failed, nor a guess for the order of visits."""
+    records = [study.record for study in studies]
+    if sum(not record.error for record in records) < 2:
+        return None
+    first = records[0] if all(r.study_date for r in records) else min(records, key=lambda r: r.placement.row)
+    if first.error:
+        return Finding(
+            "baseline_failed", "warning", "The first visit failed, so there is no response.", "Mend it and run again."
+        )
+    done = [record for record in records if not record.error]
+    times = [(r.study_date, r.placement.clock_s) for r in done]
+    by_date = all(day for day, _ in times) and len(set(times)) == len(times)
+    by_row = len({r.placement.listing for r in done}) == 1 and all(r.placement.row for r in done)
+    if not (by_date or by_row):
+        return Finding(
+            "order_unknown", "warning", "The order of the visits is unknown.", "List them in one manifest, in order."
+        )
+    return None
+
+
 @dataclass(frozen=True)
 class Patient:
+    """`record` holds the comparison of the PET visits. Each modality's visits form a course of their own."""
+
     studies: list[Stored]
     record: PatientRecord
+
+    def visits(self, modality: str) -> list[Stored]:
+        return [study for study in self.studies if study.record.modality == modality]
+
+    @property
+    def findings(self) -> list[Finding]:
+        obstacle = order_obstacle(self.visits("MRI"))
+        return [*self.record.findings, *([obstacle] if obstacle else [])]
 
 
 @dataclass(frozen=True)
@@ -41,7 +72,7 @@ class Cohort:
         for patient_id, group in groupby(current, lambda study: study.record.patient_id):
             studies = list(group)
             record = read_record(PatientRecord, (out / studies[0].folder).parent / "response.json")
-            if not record or record.key != patient_key(studies):
+            if not record or record.key != patient_key([s for s in studies if s.record.modality == "PET"]):
                 record = PatientRecord(patient_id=patient_id, key="")
             patients.append(Patient(studies, record))
         return cls(patients, (read_record(FolderRecord, out / store.STATE / "folder.json") or FolderRecord()).findings)
@@ -58,7 +89,7 @@ class Cohort:
             "lesions": lambda: [
                 row
                 for patient in self.patients
-                for n, study in enumerate(patient.studies)
+                for n, study in enumerate(patient.visits("PET"))
                 for row in rows.lesion_rows(study, patient.record.tracks.get(study.record.timepoint, {}) if n else None)
             ],
             "response": self._responses,
@@ -70,7 +101,8 @@ class Cohort:
             ],
             "findings": self._findings,
         }
-        return rows.COLUMNS[name], made[name]()
+        blank = dict.fromkeys(rows.COLUMNS[name])
+        return rows.COLUMNS[name], [blank | row for row in made[name]()]
 
     def _responses(self) -> list[Row]:
         table = [row for patient in self.patients for row in _response_rows(patient)]
@@ -85,7 +117,7 @@ class Cohort:
             table += [
                 who | {"timepoint": s.record.timepoint} | vars(f) for s in patient.studies for f in s.record.findings
             ]
-            table += [who | vars(finding) for finding in patient.record.findings]
+            table += [who | vars(finding) for finding in patient.findings]
             for response in patient.record.responses:
                 table += [
                     who | {"timepoint": response.followup, "baseline": response.baseline} | vars(f)
@@ -111,9 +143,11 @@ def _pair(patient: Patient, number: int) -> Row:
 def _response_rows(patient: Patient) -> list[Row]:
     findings = {study.record.timepoint: study.record.findings for study in patient.studies}
     return [
-        _pair(patient, n) | rows.response_row(response, findings[response.baseline] + findings[response.followup])
+        _pair(patient, n)
+        | {"modality": "PET"}
+        | rows.response_row(response, findings[response.baseline] + findings[response.followup])
         for n, response in enumerate(patient.record.responses)
-    ]
+    ] + ([] if order_obstacle(patient.visits("MRI")) else list(rows.dce_response_rows(patient.visits("MRI"))))
 
 
 def write_summaries(out: Path) -> None:
@@ -125,11 +159,13 @@ def write_summaries(out: Path) -> None:
     loose = [*cohort.findings]
     for patient in cohort.patients:
         loose += [
-            Finding(f.code, f.severity, f"{patient.record.patient_id}: {f.message}", f.remedy)
-            for f in patient.record.findings
+            Finding(f.code, f.severity, f"{patient.record.patient_id}: {f.message}", f.remedy) for f in patient.findings
         ]
     write_text(
-        out / "methods.md", methods_text([study.record for study in cohort.studies], compared=bool(tables["response"]))
+        out / "methods.md",
+        methods_text(
+            [study.record for study in cohort.studies], compared=any(p.record.responses for p in cohort.patients)
+        ),
     )
     limit = cohort_ratio_limit(row["mtv_ratio"] for row in tables["response"] if row["reference"] == "baseline")
     write_text(out / "index.html", cohort_page(tables["studies"], tables["response"], loose, limit))

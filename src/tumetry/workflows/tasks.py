@@ -9,9 +9,13 @@ from tumetry.core.settings import Settings
 from tumetry.core.version import __version__
 from tumetry.io.atomic import write_text
 from tumetry.io.dicom.series import Series
+from tumetry.mri.analysis import analyse_dce
+from tumetry.nets.backbone import Backbone
 from tumetry.pet.networks import Networks
 from tumetry.report.study import study_report
 from tumetry.workflows.analyze import analyze_study, compare
+from tumetry.workflows.dce_reading import load_dce
+from tumetry.workflows.dce_store import save_dce
 from tumetry.workflows.plan import StudyPlan
 from tumetry.workflows.reading import load_study
 from tumetry.workflows.records import PatientRecord, Placement, StudyRecord
@@ -20,10 +24,12 @@ from tumetry.workflows.store import load_analysis, save_study
 
 def planned_record(plan: StudyPlan) -> StudyRecord:
     """What is known of a study before any work is done."""
-    request, clock_s = plan.request, plan.pet.study_clock_s if isinstance(plan.pet, Series) else 0
+    request, series = plan.request, plan.mri[0] if isinstance(plan.mri, tuple) else plan.pet
+    clock_s = series.study_clock_s if isinstance(series, Series) else 0
     return StudyRecord(
         patient_id=request.patient_id,
         timepoint=request.timepoint,
+        modality=plan.modality,
         study_date=request.study_date.isoformat() if request.study_date else None,
         placement=Placement(clock_s=clock_s, row=request.row, listing=request.listing, clinical=request.clinical),
     )
@@ -34,6 +40,7 @@ class StudyTask:
     plan: StudyPlan
     settings: Settings
     networks: Networks
+    backbone: Backbone | None
     folder: Path
     key: str
 
@@ -45,20 +52,29 @@ class StudyTask:
         return planned_record(self.plan).model_copy(update={"key": self.key, "settings": self.settings})
 
     def __call__(self) -> None:
+        libraries = {name: version(name) for name in ("numpy", "scipy", "pydicom", "nibabel", "openvino")}
+        versions = {"tumetry": __version__, "python": platform.python_version(), **libraries}
+        (self._mri if self.plan.mri else self._pet)(self.record().model_copy(update={"versions": versions}))
+
+    def _mri(self, record: StudyRecord) -> None:
+        analysis = analyse_dce(load_dce(self.plan), self.settings.enhancement_pct, self.backbone)
+        models = {"backbone": f"{self.backbone.spec.name} {self.backbone.sha256}"} if self.backbone else {}
+        finished = {"mri": analysis.measurements, "inputs": analysis.study.inputs, "models": models}
+        save_dce(self.folder, analysis, record.model_copy(update=finished))
+
+    def _pet(self, record: StudyRecord) -> None:
         study = load_study(self.plan, self.settings)
         analysis = analyze_study(study, self.settings, self.networks)
-        libraries = {name: version(name) for name in ("numpy", "scipy", "pydicom", "nibabel", "openvino")}
         finished = {
             "acquisition": study.acquisition,
             "measurements": analysis.measurements,
             "inputs": study.inputs,
             "models": self.networks.described(),
-            "versions": {"tumetry": __version__, "python": platform.python_version(), **libraries},
             "person_marks": study.person_marks,
             "grid_affine": study.suv.grid.affine.tolist(),
             "frame_of_reference": study.suv.grid.frame_of_reference,
         }
-        save_study(self.folder, analysis, self.record().model_copy(update=finished), study_report(analysis))
+        save_study(self.folder, analysis, record.model_copy(update=finished), study_report(analysis))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _TEXTS = (
     *("ImageType", "SOPInstanceUID", "Modality", "SeriesInstanceUID", "StudyInstanceUID", "SeriesNumber"),
     *("NumberOfFrames", "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"),
     *("RescaleSlope", "RescaleIntercept", "AcquisitionDate", "AcquisitionTime"),
-    *("FrameReferenceTime", "ActualFrameDuration", "TriggerTime"),
+    *("FrameReferenceTime", "ActualFrameDuration", "TriggerTime", "InstanceNumber", "TemporalPositionIdentifier"),
 )
 _KEYWORDS = {tag_for_keyword(keyword) or 0: keyword for keyword in (*_WORDS, *_TEXTS)}
 _KEYWORDS |= {0x70531000: "PhilipsSuvFactor", 0x70531009: "PhilipsBqmlFactor"}

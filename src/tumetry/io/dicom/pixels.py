@@ -38,7 +38,7 @@ def read_pixels(stack: Stack, factors: np.ndarray | None = None) -> tuple[np.nda
             _check_copies(plane, stored)
             slope, intercept = rescale(plane.tags)
             if factors is not None:
-                values[index] = stored * ((slope or 1.0) * factors[index])
+                values[index] = stored * ((slope or 1.0) * factors[index]) + intercept
             elif slope in (None, 1) and intercept == int(intercept):
                 np.add(stored, np.int16(intercept), out=values[index], casting="unsafe")
             else:

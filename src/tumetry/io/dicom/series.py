@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -11,16 +12,27 @@ from isal import isal_zlib
 from tumetry.core.errors import InputError
 from tumetry.io.dicom.index import Files
 from tumetry.io.dicom.pet_header import pet_header
-from tumetry.io.dicom.stack import plane_axes, planes
+from tumetry.io.dicom.stack import by_position, planes
+from tumetry.io.dicom.trial_box import TrialBox, read_trial_box
 from tumetry.io.dicom.values import day, moment, number, parsing, read_dataset, text
 from tumetry.io.sources import Source
 
+_MR_SEQUENCE = (
+    "ScanningSequence",
+    "ScanOptions",
+    "ImageType",
+    "RepetitionTime",
+    "EchoTime",
+    "FlipAngle",
+    "Rows",
+    "Columns",
+)
 _QUANTITATIVE_UNITS = ("BQML", "GML", "CM2ML", "CNTS")
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """`problem` says why it cannot be the PET or the CT of a study, and is empty if it can."""
+    """`problem` says why it cannot be an image of a study, and is empty if it can."""
 
     modality: str
     uid: str
@@ -43,6 +55,9 @@ class Series:
     stated_slice_count: int = 0
     frame_count: int = 1
     z_range_mm: tuple[float, float] = (0.0, 0.0)
+    series_clock_s: float = 0.0
+    sequence: tuple[str, ...] = ()  # the same for the phases of one MR exam
+    trial_box: TrialBox | None = None
 
     @property
     def label(self) -> str:
@@ -86,29 +101,31 @@ def _add_details(known: dict, files: Files, source: Source) -> None:
         original="DERIVED" not in text(dataset.get("ImageType")),
         stated_slice_count=int(number(dataset.get("NumberOfSlices")) or 0),
     )
-    if known["modality"] not in ("PT", "CT"):
+    if known["modality"] not in ("PT", "CT", "MR"):
         outline = known["modality"] in ("SEG", "RTSTRUCT")
         raise InputError(
-            "an outline, which is used only when given as the mask" if outline else "not a PET or CT image"
+            "an outline, which is used only when given as the mask" if outline else "not a PET, CT or MR image"
         )
+    if known["modality"] == "MR":
+        started = moment(None, dataset.get("AcquisitionTime")) or moment(None, dataset.get("SeriesTime"))
+        sequence = tuple(text(dataset.get(keyword)) for keyword in _MR_SEQUENCE)
+        known.update(
+            series_clock_s=started.clock_s if started else 0.0, sequence=sequence, trial_box=read_trial_box(dataset)
+        )
+        if "EP" in sequence[0] or "DIFFUSION" in text(dataset.get("ImageType")):
+            raise InputError("an echo-planar or diffusion series")
     slices, _ = planes(files)
     kind = text(dataset.get("SOPClassUID"))
     if not slices or kind.startswith("1.2.840.10008.5.1.4.1.1.7") or "REPROJECTION" in text(dataset.get("SeriesType")):
         raise InputError("a scout, projection or screen capture, not a volume")
     positions = np.array([s.position_mm for s in slices])
-    places = len(np.unique(np.round(positions @ plane_axes(slices[0].tags)[0], 1)))
+    places = by_position(slices)
     known.update(
-        slice_count=places,
-        frame_count=len(
-            {
-                s.tags.get("FrameReferenceTime", "") + s.tags.get("TriggerTime", "")
-                for s in slices
-                if s.position_mm == slices[0].position_mm
-            }
-        ),
+        slice_count=len(places),
+        frame_count=Counter(map(len, places)).most_common(1)[0][0],
         z_range_mm=(float(positions[:, 2].min()), float(positions[:, 2].max())),
     )
-    if places < 2:
+    if len(places) < 2:
         raise InputError("a single slice, not a volume")
     if known["modality"] == "PT":
         header = pet_header(dataset, [slices[0].tags])

@@ -115,6 +115,8 @@ def by_position(slices: list[Slice]) -> list[list[Slice]]:
 
 def _time_key(tags: Tags) -> tuple:
     counters = ("TemporalPositionIndex", "FrameReferenceTime", "TriggerTime", "ImageIndex", "Frame")
+    if tags.get("Modality") == "MR":  # some exams number their phases in no other way
+        counters = ("TemporalPositionIndex", "TemporalPositionIdentifier", "TriggerTime", "InstanceNumber", "Frame")
     started = tags.get("FrameAcquisitionDateTime") or tags.get("AcquisitionDate", "") + tags.get("AcquisitionTime", "")
     return (started, *(number(tags.get(key)) or 0 for key in counters))
 

@@ -1,0 +1,1 @@
+"""Tumour volume and deep features from breast DCE-MRI."""
