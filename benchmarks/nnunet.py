@@ -114,15 +114,17 @@ def main(work):
     ]
     seconds, gb = timed_command(command)
     print(f"the whole command, with its report: {seconds:.1f} s ({peer_s / seconds:.0f}x), {gb:.2f} GB")
+    seconds = best_of(lambda: ours(suv), 1)[0]
+    print(f"inference alone: {seconds:.1f} s ({peer_s / seconds:.0f}x)")
+    # Less air round the same body, so that --exact takes two minutes and not eight.
+    box = np.s_[0:326, 104:296, 72:328]
+    lesions = voxels_by_label(truth[box].copy()).values()
     for name, how in (("default", {}), ("--exact", {"exact": True})):
-        seconds, mask = best_of(lambda how=how: ours(suv, **how), 1)
-        found = sum(mask.take(voxels).any() for voxels in voxels_by_label(truth).values())
+        seconds, mask = best_of(lambda how=how: ours(suv.crop(box), **how), 1)
+        found = sum(mask.take(voxels).any() for voxels in lesions)
         print(
-            (
-                f"{name}: {seconds:.1f} s ({peer_s / seconds:.1f}x), Dice {dice(mask, truth > 0):.4f} against "
-                f"the truth, {found} lesions of {len(np.unique(truth)) - 1}"
-            ),
-            flush=True,
+            f"{name}: {seconds:.0f} s, Dice {dice(mask, truth[box] > 0):.4f} against "
+            f"the truth, {found} of {len(lesions)} lesions"
         )
 
 

@@ -143,7 +143,7 @@ def turned(suv, degrees=(3, -2, 5)):
 
 def test_alignment_recovers_a_known_move():
     later, move = turned(baseline().study.suv)
-    alignment, points = align(baseline().study.suv, later), np.array([A, B, C], float)
+    alignment, points = align(baseline(), tm.analyze(PetStudy(later, later.grid))), np.array([A, B, C], float)
     np.testing.assert_allclose(alignment.forward(points), points @ move[:3, :3].T + move[:3, 3], atol=3)
     np.testing.assert_allclose(alignment.backward(alignment.forward(points)), points, atol=0.5)
 

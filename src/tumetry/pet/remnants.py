@@ -14,7 +14,7 @@ _NEVER_TUMOUR = {NORMAL_UPTAKE[organ] for organ in AVID_ORGANS}
 
 
 def uptake_at_site(analysis: PetAnalysis, site_mm: np.ndarray, known: Lesion) -> Lesion | None:
-    """What stands out among these points, as a lesion with id 0. A reader's mask is never added to."""
+    """What stands out among these points, with id 0 if undetected. A reader's mask is never added to."""
     if analysis.measurements.origin != "automatic":
         return None
     suv = analysis.study.suv
@@ -25,6 +25,13 @@ def uptake_at_site(analysis: PetAnalysis, site_mm: np.ndarray, known: Lesion) ->
         analysis.outlines[f.lesion_id] for f in analysis.lesions if f.status == "counted" or f.reason in _NEVER_TUMOUR
     ]
     top = focus.territory[suv.values.take(focus.territory).argmax()]
+    if host := next((f for f in analysis.lesions.counted if top in analysis.outlines[f.lesion_id]), None):
+        # The site is either on that lesion's flank, or merely beside it.
+        index = np.clip(np.rint(suv.grid.to_index(site_mm)).astype(int), 0, np.subtract(suv.grid.shape, 1))
+        flank = np.median(suv.values[tuple(index.T)]) > host.background_suv + 0.3 * (
+            host.suv_mean - host.background_suv
+        )
+        return host if flank else None
     if any(top in outline for outline in taken):
         return None
     outliner = Outliner(suv, Focus(np.setdiff1d(focus.territory, np.concatenate([np.empty(0, int), *taken]))))

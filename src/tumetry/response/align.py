@@ -8,10 +8,19 @@ from scipy import fft, ndimage
 
 from tumetry.core.grid import Grid
 from tumetry.core.images import Image
+from tumetry.core.lesions import PetAnalysis
+from tumetry.core.organs import Organ
 from tumetry.imaging.regions import bounding_box, smooth
 from tumetry.imaging.resample import resample, resample_labels
 
 LEAST_SCORE = 0.6
+# An organ's uptake changes from visit to visit and its place does not, so each is pulled towards a fixed brightness.
+_ORGAN_LEVELS = {
+    **dict.fromkeys((Organ.BRAIN, Organ.LIVER, Organ.KIDNEY, Organ.BLADDER), 2.1),
+    **dict.fromkeys((Organ.HEART, Organ.SPLEEN, Organ.AORTA, Organ.BONE), 1.6),
+    **dict.fromkeys((Organ.BOWEL, Organ.URETER, Organ.MUSCLE, Organ.BROWN_FAT), 1.2),
+    Organ.LUNG: 0.6,
+}
 _FINE_MM, _COARSE_MM = 8.0, 16.0
 _LEAST_OVERLAP = 0.3
 _THREADS = 2  # fixed, because the order of a sum changes its last digits
@@ -56,7 +65,7 @@ class _View:
         return _View(resample(self.image, grid), resample_labels(self.seen, self.image.grid, grid))
 
 
-def align(earlier: Image, later: Image) -> Alignment:
+def align(earlier: PetAnalysis, later: PetAnalysis) -> Alignment:
     fixed, moving = _view(earlier), _view(later)
     grid, rigid = fixed.image.grid, np.eye(4)
     still = np.zeros((3, *grid.shape), np.float32)
@@ -75,8 +84,9 @@ def align(earlier: Image, later: Image) -> Alignment:
     return Alignment(rigid, displacement if after > before + 0.002 else still, grid, (before + max(before, after)) / 2)
 
 
-def _view(suv: Image) -> _View:
+def _view(analysis: PetAnalysis) -> _View:
     """Uptake is scaled by the body's own and capped near the liver's, so that tumours and urine do not steer."""
+    suv = analysis.study.suv
     corners = suv.grid.corners_mm()
     shape = tuple((np.ptp(corners, axis=0)[::-1] // _FINE_MM).astype(int) + 1)
     coarse = resample(suv, Grid.axial(shape, _FINE_MM, corners.min(axis=0)))
@@ -84,8 +94,11 @@ def _view(suv: Image) -> _View:
     body = values > 0.5 * np.minimum(values, np.percentile(values, 99)).mean()
     typical = float(np.median(values[body])) if body.any() else 1.0
     box = bounding_box(ndimage.minimum_filter(values, 2) > 0.3 * typical, margin=3)
-    values = smooth(np.sqrt(np.minimum(values[box] / typical, 4.5)), coarse.grid, 10.0)
-    grid = coarse.grid.crop(box)
+    grid, values = coarse.grid.crop(box), np.sqrt(np.minimum(values[box] / typical, 4.5))
+    organs = resample_labels(analysis.organs.values, suv.grid, grid)
+    for organ, level in _ORGAN_LEVELS.items():
+        values[organs == organ] += 0.75 * (level - values[organs == organ])
+    values = smooth(values, grid, 10.0)
     seen = suv.grid.contains(grid.positions_mm(np.arange(values.size))).reshape(grid.shape)
     return _View(Image(values, grid, "1"), seen)
 

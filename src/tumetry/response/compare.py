@@ -28,7 +28,7 @@ def compare_scans(earlier: PetAnalysis, later: PetAnalysis, look_at: LookAt) -> 
     if strangers := different_people(earlier, later):
         return _undecided(earlier, later, dict.fromkeys(QUANTITIES, Delta(None, None)), 0.0, [strangers])
     findings = list(comparability_findings(earlier, later))
-    alignment = align(earlier.study.suv, later.study.suv)
+    alignment = align(earlier, later)
     if alignment.failed:
         message = f"The scans could not be aligned (score {alignment.score:.2f}), so lesions were not matched."
         findings.append(
@@ -170,10 +170,9 @@ def _measurable_above_sul(baseline: Measurements) -> float | None:
 
 def _grown_diameter(shared: list[Match], later: PetAnalysis) -> Delta | None:
     """The largest lesion's length, if it really grew. A relative outline also widens as a lesion fades."""
-    persisting = [match for match in shared if match.fate == "persisting"]
-    if not persisting:
+    target = max(shared, key=lambda match: match.delta("mtv_ml").before or 0, default=None)
+    if target is None or target.fate != "persisting":
         return None
-    target = max(persisting, key=lambda match: match.delta("mtv_ml").before or 0)
     length = target.delta("diameter_mm")
     visible = (length.absolute or 0) > 1.5 * later.study.suv.grid.spacing_mm.max()
     fading = (target.delta("suv_peak").percent or 0) < -10 or (target.delta("tlg_g").percent or 0) < 40

@@ -17,7 +17,7 @@ from tumetry.response.align import Alignment
 LookAt = Callable[[PetAnalysis, np.ndarray, Lesion], Lesion | None]
 """Measures what a scan shows at the points where the other scan has this lesion. None for background."""
 
-_REACH_MM = 24.0
+_REACH_MM = 20.0
 _INSIDE_MM = 4.5
 _EDGE_MM = 5.0
 _ALREADY_THERE = 0.65
@@ -53,6 +53,17 @@ def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment
     pairs = _pair(before, after)
     links = [*pairs, *_swallowed(before, after, pairs)]
     links += [(i, j) for j, i in _swallowed(after, before, [(j, i) for i, j in links])]
+    # Each lesion that is still alone is looked for in the other scan. It may lead to a lesion there, or to faint uptake.
+    sites_before = {
+        j: alignment.backward(after.clouds[j]) for j in set(range(len(after.lesions))) - {j for _, j in links}
+    }
+    remnants = {
+        i: look_at(later, before.clouds[i], before.lesions[i])
+        for i in set(range(len(before.lesions))) - {i for i, _ in links}
+    }
+    precursors = {j: look_at(earlier, site, after.lesions[j]) for j, site in sites_before.items()}
+    links += [(i, after.lesions.index(found)) for i, found in remnants.items() if found and found.lesion_id]
+    links += [(before.lesions.index(found), j) for j, found in precursors.items() if found and found.lesion_id]
 
     count = len(before.lesions)
     nodes = count + len(after.lesions)
@@ -71,10 +82,13 @@ def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment
             fate: Fate = "persisting" if len(old) == len(new) else "split" if len(new) > len(old) else "merged"
             matches.append(Match(fate, tuple(before.lesions[i] for i in old), tuple(after.lesions[j] for j in new)))
         elif len(old):
-            _add(matches, _gone(before.lesions[old[0]], before.clouds[old[0]], later, look_at))
+            _add(matches, _gone(before.lesions[old[0]], before.centres[old[0]], later, remnants[int(old[0])]))
         else:
             lesion = after.lesions[new[0]]
-            _add(matches, _appeared(lesion, alignment.backward(after.clouds[new[0]]), earlier, later, look_at))
+            _add(
+                matches,
+                _appeared(lesion, sites_before[int(new[0])].mean(axis=0), earlier, later, precursors[int(new[0])]),
+            )
     return tuple(matches)
 
 
@@ -136,19 +150,17 @@ def _fits_both(side: _Side, first: int, second: int, radius_mm: float) -> bool:
     )
 
 
-def _gone(lesion: Lesion, site_mm: np.ndarray, later: PetAnalysis, look_at: LookAt) -> Match:
-    remnant = look_at(later, site_mm, lesion) if later.study.suv.grid.contains(site_mm.mean(axis=0)) else None
-    if remnant:
+def _gone(lesion: Lesion, site_mm: np.ndarray, later: PetAnalysis, remnant: Lesion | None) -> Match:
+    if remnant and later.study.suv.grid.contains(site_mm):
         return Match("persisting", (lesion,), (remnant,))
-    return Match(
-        "vanished" if later.study.suv.grid.contains(site_mm.mean(axis=0), _EDGE_MM) else "not covered", (lesion,), ()
-    )
+    return Match("vanished" if later.study.suv.grid.contains(site_mm, _EDGE_MM) else "not covered", (lesion,), ())
 
 
-def _appeared(lesion: Lesion, site_mm: np.ndarray, earlier: PetAnalysis, later: PetAnalysis, look_at: LookAt) -> Match:
-    if not earlier.study.suv.grid.contains(site_mm.mean(axis=0), _EDGE_MM):
+def _appeared(
+    lesion: Lesion, site_mm: np.ndarray, earlier: PetAnalysis, later: PetAnalysis, precursor: Lesion | None
+) -> Match:
+    if not earlier.study.suv.grid.contains(site_mm, _EDGE_MM):
         return Match("not covered", (), (lesion,))
-    precursor = look_at(earlier, site_mm, lesion)
     if precursor and precursor.suv_peak >= _ALREADY_THERE * lesion.suv_peak:
         return Match("persisting", (precursor,), (lesion,))
     # A new lesion means progression, so the detector alone may call one only when it is sure.
