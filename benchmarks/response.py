@@ -58,7 +58,7 @@ def real(repeats=3):
                 result = tm.compare(first, tm.analyze(with_suv(study, later.values, later.grid)))
                 fates = Counter(match.fate for match in result.matches)
                 gone = {f.lesion_id for match in result.matches if match.fate == "vanished" for f in match.before}
-                matched = fates["new"] == add and (1 in gone) == (factor == 0)
+                matched = fates["new"] == add and len(gone) == (factor == 0) * first.burden.lesion_count
                 categories = result.percist, result.eortc, result.lugano
                 right.update(
                     pairs=1,

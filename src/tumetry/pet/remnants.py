@@ -18,6 +18,8 @@ def uptake_at_site(analysis: PetAnalysis, site_mm: np.ndarray, known: Lesion) ->
     if analysis.measurements.origin != "automatic":
         return None
     suv = analysis.study.suv
+    if host := _host(analysis, site_mm):
+        return host
     focus = focus_near(suv, site_mm, _REACH_MM)
     if focus is None:
         return None
@@ -25,13 +27,6 @@ def uptake_at_site(analysis: PetAnalysis, site_mm: np.ndarray, known: Lesion) ->
         analysis.outlines[f.lesion_id] for f in analysis.lesions if f.status == "counted" or f.reason in _NEVER_TUMOUR
     ]
     top = focus.territory[suv.values.take(focus.territory).argmax()]
-    if host := next((f for f in analysis.lesions.counted if top in analysis.outlines[f.lesion_id]), None):
-        # The site is either on that lesion's flank, or merely beside it.
-        index = np.clip(np.rint(suv.grid.to_index(site_mm)).astype(int), 0, np.subtract(suv.grid.shape, 1))
-        flank = np.median(suv.values[tuple(index.T)]) > host.background_suv + 0.3 * (
-            host.suv_mean - host.background_suv
-        )
-        return host if flank else None
     if any(top in outline for outline in taken):
         return None
     outliner = Outliner(suv, Focus(np.setdiff1d(focus.territory, np.concatenate([np.empty(0, int), *taken]))))
@@ -45,3 +40,16 @@ def uptake_at_site(analysis: PetAnalysis, site_mm: np.ndarray, known: Lesion) ->
     if not alike and analysis.organs.values.take(top) in (*AVID_ORGANS, Organ.URETER):
         return None
     return remnant if remnant.suv_peak > (1.15 if alike else 1.45) * remnant.background_suv + 0.3 else None
+
+
+def _host(analysis: PetAnalysis, site_mm: np.ndarray) -> Lesion | None:
+    """The counted lesion whose flank the site is on. A site that is merely beside one is as cold as its background."""
+    suv = analysis.study.suv
+    index = np.clip(np.rint(suv.grid.to_index(site_mm)).astype(int), 0, np.subtract(suv.grid.shape, 1))
+    voxels = np.ravel_multi_index(tuple(index.T), suv.grid.shape)
+    uptake = np.median(suv.values.take(voxels))
+    for lesion in analysis.lesions.counted:
+        hot = uptake > lesion.background_suv + 0.3 * (lesion.suv_mean - lesion.background_suv)
+        if hot and np.isin(voxels, analysis.outlines[lesion.lesion_id]).mean() > 0.1:
+            return lesion
+    return None

@@ -52,9 +52,9 @@ def demo(out: str | Path = "tumetry-demo", progress: Progress = silent) -> Resul
 
 def demo_scans() -> Iterator[tuple[str, str, Image, Image]]:
     """The patient, day, SUV and CT of each visit. The table is in another position each time."""
+    rng = np.random.default_rng(10)
+    body = build_body(geometric_organs(rng), rng, legs_mm=230)
     for number, (patient_id, sites) in enumerate(_PATIENTS.items()):
-        rng = np.random.default_rng(number + 10)
-        body = build_body(geometric_organs(rng), rng, legs_mm=230)
         for visit, day in enumerate(_DAYS):
             tumours = [
                 Tumour(np.array(site[0], float), state[0], state[1], seed=seed, patchiness=0.08)
