@@ -47,10 +47,7 @@ def test_the_loop_learns_and_resumes_after_a_kill(tmp_path, monkeypatch):
 
 
 def test_openvino_gives_torchs_scores(tmp_path):
-    from tumetry.training import anatomy, export
 
-    network, spec = anatomy.AnatomyNet().eval(), load_model().spec.model_copy(update={"patch": (32, 32, 32)})
-    export.export_model(network, spec, tmp_path)
     inputs = np.random.default_rng(0).random((1, 1, 32, 32, 32), np.float32)
     np.testing.assert_allclose(
         compile_network(load_model(tmp_path))(inputs), network(torch.from_numpy(inputs)).detach(), atol=1e-3

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tumetry.workflows.outcome_model import predict
     from tumetry.workflows.results import open_results
     from tumetry.workflows.run import run
+    from tumetry.workflows.train import train
     from tumetry.workflows.train_anatomy import train_anatomy
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "read_study",
     "run",
     "segment",
+    "train",
     "train_anatomy",
     "write_report",
 ]
@@ -45,7 +47,7 @@ __all__ = [
 _WORKFLOWS = {
     **dict.fromkeys(("analyze", "compare", "measure", "read_study", "segment", "write_report"), "analyze"),
     **dict.fromkeys(("evaluate_agreement", "evaluate_masks"), "evaluate"),
-    **{name: name for name in ("demo", "fit", "inspect", "run", "train_anatomy")},
+    **{name: name for name in ("demo", "fit", "inspect", "run", "train", "train_anatomy")},
     **dict.fromkeys(("add_model", "list_models", "open_model"), "models"),
     "predict": "outcome_model",
     "open_results": "results",

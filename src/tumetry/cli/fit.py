@@ -28,6 +28,7 @@ from tumetry.core.recipes import FIT_PRESETS
 @click.option("--permutations", type=click.IntRange(0), metavar="N", help="[default: 199 where that is quick, else 0]")
 @click.option("--kernel", type=click.Choice(["linear", "rbf"]), help="For stable-svm.  [default: linear]")
 @click.option("--c", type=click.FloatRange(0, min_open=True), metavar="C", help="The inverse of the penalty.")
+@click.option("--habitats", type=int, metavar="K", help="Ultrasound regions. 0 is the BIC's elbow.  [default: 3]")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="[default: 0]")
 def command(tables: tuple[str, ...], target: str, out: str, test: tuple[str, ...], **options: Any) -> None:
     """Fit and validate a model of an outcome.

@@ -62,6 +62,11 @@ def _widths(context: click.Context, option: click.Parameter, entries: tuple[str,
 @click.option(
     "--enhancement-pct", type=_POSITIVE, metavar="PCT", help="MRI: the least enhancement of tumour.  [default: 70]"
 )
+@click.option("--reference-rf", metavar="PATH", help="Ultrasound: the phantom's RF, with the same settings.")
+@click.option("--phantom", metavar="FILE.toml", help="Ultrasound: the phantom's description.")
+@click.option("--line-pitch-mm", type=_POSITIVE, metavar="MM", help="Ultrasound: the distance between lines.")
+@click.option("--sampling-mhz", type=_POSITIVE, metavar="MHZ", help="Ultrasound: for arrays that do not say.")
+@click.option("--band-mhz", type=(float, float), metavar="LOW HIGH", help="Ultrasound.  [default: the reference's]")
 @click.option("--jobs", type=click.IntRange(1), metavar="N", help="Studies at once.  [default: from cores and memory]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler.")
 @click.option(

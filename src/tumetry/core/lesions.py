@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from tumetry.core.findings import Finding, status_of
-from tumetry.core.images import LabelMap, Origin
+from tumetry.core.images import Image, LabelMap, Origin
 from tumetry.core.settings import Settings
 from tumetry.core.studies import PetStudy
 
@@ -143,6 +143,7 @@ class PetAnalysis:
     measurements: Measurements
     outlines: dict[int, np.ndarray] = field(repr=False)
     organs: LabelMap = field(repr=False)
+    prior: Image | None = field(default=None, repr=False)
 
     @property
     def lesions(self) -> Lesions:

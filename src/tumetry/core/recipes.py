@@ -14,7 +14,10 @@ LEAVE_ONE_OUT = 0
 
 @dataclass(frozen=True)
 class Recipe:
-    """`folds` of 0 is leave-one-out. `c` is the inverse of the penalty, and None takes the preset's own."""
+    """`folds` of 0 is leave-one-out. `c` is the inverse of the penalty, and None takes the preset's own.
+
+    `habitats` is the number of regions in ultrasound maps, or 0 for the BIC's elbow.
+    """
 
     preset: str = "logistic"
     folds: int = 5
@@ -22,6 +25,7 @@ class Recipe:
     kernel: str = "linear"
     c: float | None = None
     seed: int = 0
+    habitats: int = 3
 
     def __post_init__(self) -> None:
         if self.preset not in FIT_PRESETS or self.kernel not in ("linear", "rbf"):
@@ -29,6 +33,8 @@ class Recipe:
                 f"there is no preset {self.preset} with kernel {self.kernel}.",
                 f"Choose from: {', '.join(FIT_PRESETS)}.",
             )
+        if self.habitats not in (0, 2, 3, 4, 5):
+            raise InputError(f"there cannot be {self.habitats} habitats.", "Give 2 to 5, or 0 for the BIC's elbow.")
         if self.folds == 1 or self.folds < 0 or self.repeats < 1:
             raise InputError(
                 "validation needs two folds or more, and one repeat or more.", "Give --folds 0 for leave-one-out."

@@ -38,6 +38,7 @@ class Settings:
     deauville5_liver_ratio: float = 2.0
     mtv_ratio_limit: float = 7.11
     enhancement_pct: float | None = None  # for MRI; None is the trial's own, or else 70
+    band_mhz: tuple[float, float] | None = None  # for ultrasound; None is the reference's own
     smooth_fwhm_mm: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

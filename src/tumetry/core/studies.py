@@ -31,3 +31,8 @@ class PetStudy:
     timepoint: str = ""
     study_date: str | None = None
     person_marks: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def images(self) -> dict[str, Image]:
+        """By the roles that a model's channels have."""
+        return {"suv": self.suv} | ({"ct": self.ct} if self.ct else {})

@@ -53,20 +53,20 @@ def read_picture(path: Path) -> tuple[np.ndarray, Grid]:
     return values, Grid.axial(values.shape[1:], 1.0)
 
 
-def read_frames(path: Path) -> tuple[np.ndarray, Grid]:
+def read_frames(path: Path, flat: bool = False) -> tuple[np.ndarray, Grid]:
     """Values as (frame, ...) in stored order, and their grid."""
     if not path.is_file():
         raise InputError("there is no such file.", "Check the path.", path)
     with blaming(path):
-        values, grid = read_nifti(path) if is_nifti(path) else _read_with_itk(path)
+        values, grid = read_nifti(path) if is_nifti(path) else _read_with_itk(path, flat)
     if values.dtype.kind not in "biuf":
         raise InputError("the image holds colours or complex numbers.", "Give a scalar image.", path)
     return values.reshape(-1, *grid.shape), grid
 
 
-def read_image_file(path: Path, frame: int | None = None) -> tuple[np.ndarray, Grid]:
-    """One volume in stored order, and its grid. `frame` counts from 1."""
-    frames, grid = read_frames(path)
+def read_image_file(path: Path, frame: int | None = None, flat: bool = False) -> tuple[np.ndarray, Grid]:
+    """One volume in stored order, and its grid. `frame` counts from 1. With `flat`, a 2-D image is one slice."""
+    frames, grid = read_frames(path, flat)
     if (len(frames) > 1 and frame is None) or not 1 <= (1 if frame is None else frame) <= len(frames):
         raise InputError(
             f"the image has {len(frames)} frame(s): several mean a dynamic or gated scan, or a layered mask.",
@@ -76,7 +76,7 @@ def read_image_file(path: Path, frame: int | None = None) -> tuple[np.ndarray, G
     return frames[(frame or 1) - 1], grid
 
 
-def _read_with_itk(path: Path) -> tuple[np.ndarray, Grid]:
+def _read_with_itk(path: Path, flat: bool) -> tuple[np.ndarray, Grid]:
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
@@ -84,13 +84,13 @@ def _read_with_itk(path: Path) -> tuple[np.ndarray, Grid]:
     try:
         reader.ReadImageInformation()
         check_size((*reader.GetSize(), reader.GetNumberOfComponents()))
-        if reader.GetDimension() != 3:
+        if reader.GetDimension() not in (3, 3 - flat):
             raise InputError(f"the image has {reader.GetDimension()} dimensions.", "Give a 3-D volume.")
         if path.suffix.lower() in (".nrrd", ".nhdr") and not reader.HasMetaDataKey("NRRD_space"):
             raise InputError(
                 "the NRRD header has no space, so left and right are unknown.", "Save it with its geometry."
             )
-        image = reader.Execute()
+        image = reader.Execute() if reader.GetDimension() == 3 else sitk.JoinSeries([reader.Execute()])
     except RuntimeError as error:
         raise InputError("the image file is damaged or cut short.", "Copy or export it again.") from error
     affine = np.eye(4)

@@ -8,6 +8,7 @@ from typing import Literal
 import pydantic
 
 from tumetry.core.errors import InputError
+from tumetry.core.organs import Organ, organ_named
 
 BUILT_IN = Path(__file__).parent / "anatomy"
 
@@ -15,12 +16,20 @@ BUILT_IN = Path(__file__).parent / "anatomy"
 class Channel(pydantic.BaseModel, frozen=True, extra="forbid"):
     """One input. `fixed` clips to `low` and `high`, then subtracts `mean` and divides by `sd`."""
 
-    role: Literal["suv", "ct"]
+    role: Literal["suv", "ct", "prior"]
     normalisation: Literal["log1p", "fixed", "zscore", "zscore-nonzero", "unit-range", "rgb", "none"]
     mean: float = 0.0
     sd: float = 1.0
     low: float = 0.0
     high: float = 0.0
+
+
+class PriorSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
+    """The 2-D stage of a projection prior. A disease's model has two networks: the general one and its own."""
+
+    by_tissue: bool
+    patch: tuple[pydantic.PositiveInt, pydantic.PositiveInt, pydantic.PositiveInt]
+    networks: Literal[1, 2] = 1
 
 
 class ModelSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
@@ -31,7 +40,7 @@ class ModelSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
 
     format_version: Literal[1] = 1
     name: str
-    kind: Literal["anatomy", "nnunet"]
+    kind: Literal["anatomy", "nnunet", "trained"]
     channels: tuple[Channel, ...]
     orientation: str = "LPS"  # or "stored", to take each scan as its file has it
     transpose: tuple[int, int, int] = (0, 1, 2)
@@ -45,22 +54,42 @@ class ModelSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
     mirror_axes: tuple[int, ...] = ()
     resampling_orders: tuple[int, int, int, int] = (3, 0, 1, 0)  # inputs, then scores: in plane and across thick slices
     separate_thick_axis: bool | None = None
+    prior: PriorSpec | None = None
+    diseases: tuple[str, ...] = ()  # each has a model of its own, in disease-<its place here, from 1>
     source: str = ""
     source_sha256: str = ""
     licence: str = ""
 
     @property
+    def needs_ct(self) -> bool:
+        return any(channel.role == "ct" for channel in self.channels) or bool(self.prior and self.prior.by_tissue)
+
+    def labels_of(self, organ: Organ | None) -> list[int]:
+        """Those that mean an organ, or with None a lesion."""
+        return [n for n, name in self.labels if (organ_named(name) == organ if organ else n in self.lesion_labels)]
+
+    @property
     def about(self) -> str:
-        return (
-            f"{'lesions' if self.lesion_labels else 'organs'} in {' and '.join(c.role.upper() for c in self.channels)}"
-        )
+        scans = " and ".join(channel.role.upper() for channel in self.channels if channel.role != "prior")
+        return f"{'lesions' if self.lesion_labels else 'organs'} in {scans}"
 
 
 @dataclass(frozen=True)
 class Model:
     spec: ModelSpec
     folder: Path
-    sha256: str
+    sha256: str = ""
+
+    def save_spec(self) -> None:
+        (self.folder / "model.json").write_text(self.spec.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    def prior_weights(self, fold: int = 0) -> list[Path]:
+        count = self.spec.prior.networks if self.spec.prior else 0
+        return [self.folder / f"prior-{fold}{kind}.onnx" for kind in ("", "-disease")[:count]]
+
+    def disease_folder(self, disease: str) -> Path | None:
+        known = [name.casefold() for name in self.spec.diseases]
+        return self.folder / f"disease-{known.index(disease.casefold()) + 1}" if disease.casefold() in known else None
 
     def weights(self, fold: int = 0) -> Path:
         return self.folder / f"fold-{fold}.onnx"
@@ -82,9 +111,10 @@ def read_spec(folder: Path) -> ModelSpec:
 
 
 def load_model(folder: Path = BUILT_IN) -> Model:
-    model, digest = Model(read_spec(folder), folder, ""), hashlib.sha256()
+    model, digest = Model(read_spec(folder), folder), hashlib.sha256()
     for fold in range(model.spec.folds):
-        for path in (folder / "model.json", model.weights(fold), *[model.head(fold)] * model.spec.separate_head):
+        extras = [model.head(fold)] * model.spec.separate_head + model.prior_weights(fold)
+        for path in (folder / "model.json", model.weights(fold), *extras):
             if not path.is_file():
                 raise InputError("a file of the model is missing.", "Add or copy the model again.", path)
             with path.open("rb") as file:

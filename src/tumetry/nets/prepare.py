@@ -1,13 +1,122 @@
-"""Normalising and resizing an image as nnU-Net does."""
+"""From a scan to a network's input, as nnU-Net does it. Training and inference both come through here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
+from tumetry.core.errors import InputError
+from tumetry.core.grid import Box, Grid, oriented_like, reorient
+from tumetry.core.images import Image
+from tumetry.imaging.regions import bounding_box
+from tumetry.imaging.resample import apply_weights, resample
 from tumetry.nets.model import Channel, ModelSpec
 
 _THICK_RATIO = 3
+_BODY_MARGIN_MM = 10.0
+_BODY_ABOVE = {"suv": 0.15, "ct": -500.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """`grid` is the scan's, in the network's axis order. `there` resizes its box `seen` to `channels`, with a matrix
+    for each axis, and `back` resizes scores to the box `body` inside that."""
+
+    channels: np.ndarray
+    grid: Grid
+    seen: Box
+    body: Box
+    there: list[np.ndarray]
+    back: list[np.ndarray]
+
+    def alike(self, image: Image) -> np.ndarray:
+        """Another image, such as a mask, at the places of `channels`."""
+        return apply_weights(
+            resample(Image(*reorient(image.values, image.grid, self.grid), ""), self.grid).values[self.seen], self.there
+        )
+
+
+def main_role(spec: ModelSpec) -> str:
+    return "suv" if any(channel.role == "suv" for channel in spec.channels) else "ct"
+
+
+def check_inputs(spec: ModelSpec, images: Mapping[str, Image]) -> None:
+    if "ct" not in images and spec.needs_ct:
+        raise InputError(f"the model {spec.name} needs a CT, and this study has none.", "Give one with --ct.")
+
+
+def prepare(spec: ModelSpec, images: Mapping[str, Image], stored_grid: Grid, whole: bool = False) -> Prepared:
+    """Unless `whole`, only the body and what fills a tile round it are kept."""
+    check_inputs(spec, images)
+    main, inputs = main_role(spec), {}
+    like = _network_axes(spec, stored_grid if main == "suv" else images["ct"].grid)
+    for role in dict.fromkeys([main, *(channel.role for channel in spec.channels)]):
+        image = images[role]
+        if not image.grid.same_voxels(images[main].grid):
+            image = resample(image, images[main].grid, -1000 if role == "ct" else 0)
+        inputs[role], grid = reorient(image.values, image.grid, like, copy=False)
+    # nnU-Net sees only the box of nonzero voxels. Sizes and statistics follow from that box, whatever is cropped later.
+    nonzero = np.logical_or.reduce([values != 0 for values in inputs.values()])
+    seen, masked = bounding_box(nonzero), any(c.normalisation == "zscore-nonzero" for c in spec.channels)
+    filled = ndimage.binary_fill_holes(nonzero[seen]) if masked else None
+    del nonzero
+    shape, spacing_mm = grid.crop(seen).shape, grid.spacing_mm
+    new_spacing_mm = np.array([wanted or own for wanted, own in zip(spec.spacing_mm, spacing_mm, strict=True)])
+    new_shape = grid.crop(seen).respaced(new_spacing_mm, round).shape
+    body = tuple(slice(0, n) for n in shape) if whole else body_box(inputs[main][seen], main, spacing_mm)
+    back = resize_weights(new_shape, shape, (new_spacing_mm, spacing_mm), spec, True)
+    there = resize_weights(shape, new_shape, (spacing_mm, new_spacing_mm), spec, False)
+    for axis, size in enumerate(new_shape):
+        tiled = slice(0, size) if whole else _widened(_used(back[axis][body[axis]]), spec.patch[axis], size)
+        there[axis], back[axis] = there[axis][tiled], back[axis][body[axis], tiled]
+    channels = np.empty((len(spec.channels), *map(len, there)), np.float32)
+    for values, channel in zip(channels, spec.channels, strict=True):
+        _resize_into(values, inputs[channel.role][seen], normaliser(channel, inputs[channel.role][seen], filled), there)
+    return Prepared(channels, grid, seen, body, there, back)
+
+
+def _network_axes(spec: ModelSpec, stored: Grid) -> Grid:
+    axes = stored if spec.orientation == "stored" else oriented_like(spec.orientation)
+    return Grid((1, 1, 1), axes.affine[:, [*spec.transpose, 3]])
+
+
+def body_box(values: np.ndarray, role: str, spacing_mm: np.ndarray) -> Box:
+    """Thin things, such as the table and streaks in the air, do not count as body."""
+    step = np.maximum(np.rint(5 / spacing_mm), 1).astype(int)
+    solid = ndimage.minimum_filter(values[:: step[0], :: step[1], :: step[2]] > _BODY_ABOVE[role], 3)
+    box = bounding_box(solid, 1 + _BODY_MARGIN_MM / (spacing_mm * step))
+    return tuple(
+        slice(side.start * n, min(side.stop * n, size)) for side, n, size in zip(box, step, values.shape, strict=True)
+    )
+
+
+def _used(weights: np.ndarray) -> slice:
+    columns = np.flatnonzero(weights.any(axis=0))
+    return slice(int(columns[0]), int(columns[-1]) + 1)
+
+
+def _widened(side: slice, patch: int, size: int) -> slice:
+    """A tile is filled with real surroundings, not with padding, wherever the scan has them."""
+    length = min(max(side.stop - side.start, patch), size)
+    start = min(max((side.start + side.stop - length) // 2, 0), size - length)
+    return slice(start, start + length)
+
+
+def _resize_into(
+    out: np.ndarray, image: np.ndarray, normalise: Callable[[np.ndarray, tuple], np.ndarray], weights: list[np.ndarray]
+) -> None:
+    deep, rows, columns = map(_used, weights)
+    limits = [np.inf, -np.inf]
+
+    def planes() -> Iterator[np.ndarray]:
+        for index in ((z, rows, columns) for z in range(deep.start, deep.stop)):
+            plane = normalise(image[index], index)
+            limits[:] = min(limits[0], plane.min()), max(limits[1], plane.max())
+            yield plane
+
+    resized = apply_weights(planes(), [matrix[:, _used(matrix)] for matrix in weights])
+    np.clip(resized, *limits, out=out)  # splines overshoot
 
 
 def normaliser(
@@ -31,6 +140,7 @@ def normaliser(
 
     def normalise(part: np.ndarray, index: tuple) -> np.ndarray:
         part = part.astype(np.float32)
+        part = np.log1p(np.maximum(part, 0)) if kind == "log1p" else part
         part = np.clip(part, channel.low, channel.high) if kind == "fixed" else part
         part = (part - np.float32(centre)) / np.float32(max(spread, 1e-8))
         return part * nonzero[index] if kind == "zscore-nonzero" and nonzero is not None else part

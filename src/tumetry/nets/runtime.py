@@ -30,13 +30,15 @@ def choose_device(device: str) -> str:
     return "cpu"
 
 
-def compile_network(model: Model, fold: int = 0, exact: bool = True, device: str = "cpu") -> Network:
+def compile_network(
+    model: Model, fold: int = 0, exact: bool = True, device: str = "cpu", one_of_several: bool = False
+) -> Network:
     """`exact` asks for 32-bit floats. Otherwise 16 bits are used where the hardware has them."""
     if device == "cuda":
         from tumetry.nets.torch_graph import torch_network
 
         return torch_network(model.weights(fold), device, half=not exact)
-    return compile_weights(model.weights(fold), exact, one_of_several=fold > 0)
+    return compile_weights(model.weights(fold), exact, one_of_several)
 
 
 def compile_weights(path: Path, exact: bool = True, one_of_several: bool = False) -> Network:

@@ -1,5 +1,6 @@
 """The three ways to learn a score. Each sees only the patients that it is given, and keeps plain arrays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -16,10 +17,17 @@ FALLBACK_FEATURES = 10
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """A (patient, feature) matrix with NaN for unknown. Clinical features are always kept, and never selected among."""
+    """A (patient, feature) matrix with NaN for unknown. Clinical features are always kept, and never selected among.
+
+    Where features come from a fitted model, `relearn` gives the matrix again with that model fitted on the given rows.
+    """
 
     values: np.ndarray
     clinical: np.ndarray
+    relearn: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def learnt_from(self, rows: np.ndarray) -> "Features":
+        return Features(self.relearn(rows), self.clinical) if self.relearn else self
 
     @cached_property
     def sorted(self) -> "SortedFeatures":

@@ -76,8 +76,9 @@ def cross_validate(
     splits = list(_splits(truth, recipe, repeats))
     outputs, selected, fell_back = np.empty((3, repeats, len(truth))), np.zeros(len(features.clinical)), 0
     for done, (repeat, held) in enumerate(splits, 1):
-        model = train(features, np.flatnonzero(~held), truth, recipe)
-        outputs[:, repeat, held] = model.apply(features.values[held])
+        own = features.learnt_from(rows := np.flatnonzero(~held))
+        model = train(own, rows, truth, recipe)
+        outputs[:, repeat, held] = model.apply(own.values[held])
         selected[model.scorer.kept] += 1
         fell_back += model.scorer.fell_back
         on_fold(done, len(splits))
@@ -92,7 +93,8 @@ def permutation_p(
     def one_repeat(labels: np.ndarray) -> float:
         scores = np.empty(len(labels))
         for _, held in _splits(labels, recipe, 1):
-            scores[held] = learn(features, np.flatnonzero(~held), labels, recipe).score(features.values[held])
+            own = features.learnt_from(rows := np.flatnonzero(~held))
+            scores[held] = learn(own, rows, labels, recipe).score(own.values[held])
         return auc(scores, labels).value
 
     rng, real, reached = np.random.default_rng(recipe.seed + 1), one_repeat(truth), 0

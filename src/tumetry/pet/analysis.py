@@ -6,7 +6,7 @@ import numpy as np
 
 from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding, worst_first
-from tumetry.core.images import LabelMap
+from tumetry.core.images import Image, LabelMap
 from tumetry.core.lesions import Focus, Lesion, Lesions, Measurements, PetAnalysis, Reference, deauville
 from tumetry.core.organs import Organ
 from tumetry.core.settings import METHODS, Settings
@@ -35,6 +35,7 @@ class Segmentation:
     organs: LabelMap
     own_edge: str | None
     findings: tuple[Finding, ...] = ()
+    prior: Image | None = None
 
 
 def segment(study: PetStudy, settings: Settings, networks: Networks) -> Segmentation:
@@ -47,15 +48,16 @@ def segment(study: PetStudy, settings: Settings, networks: Networks) -> Segmenta
     if study.mask is not None:
         return Segmentation(tuple(Focus(s.voxels, s.voxels, name=s.name) for s in study.mask), anatomy, organs, "mask")
     liver = references.liver_reference(study.suv, anatomy)
+    prior = None
     if networks.lesions:
-        foci, edge = predicted_lesions(study, networks.lesions, networks.how, anatomy), "model"
+        (foci, prior), edge = predicted_lesions(study, networks.lesions, networks.how, anatomy), "model"
     elif settings.detector == "whole-body-threshold":
         foci, edge = detect_by_whole_body_threshold(study.suv, anatomy, liver), "whole-body 41pct"
     else:
         foci, edge = _with_spleen(detect(study.suv, anatomy, liver, study.ct), anatomy, organs, liver), None
     if settings.primary_in_breast:
         foci = keep_primary(foci, study.suv, anatomy)
-    return Segmentation(tuple(foci), anatomy, organs, edge, tuple(networks.findings()))
+    return Segmentation(tuple(foci), anatomy, organs, edge, tuple(networks.findings()), prior)
 
 
 def _with_spleen(foci: list[Focus], anatomy: Anatomy, organs: LabelMap, liver: Reference | None) -> list[Focus]:
@@ -118,7 +120,9 @@ def measure_study(study: PetStudy, segmentation: Segmentation, settings: Setting
     findings = worst_first(
         [*study.findings, *segmentation.findings, *study_findings(study, measurements, outlines, anatomy, settings)]
     )
-    return PetAnalysis(study, settings, replace(measurements, findings=findings), outlines, segmentation.organs)
+    return PetAnalysis(
+        study, settings, replace(measurements, findings=findings), outlines, segmentation.organs, segmentation.prior
+    )
 
 
 def _draw(outliner: Outliner, settings: Settings, liver: Reference | None, given: bool) -> tuple[Outline, str]:

@@ -1,12 +1,12 @@
-"""The networks of an analysis, and what an imported one says about a study."""
+"""The networks of an analysis, and what a trained or imported one says about a study."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
-from tumetry.core.images import LabelMap
+from tumetry.core.images import Image, LabelMap
 from tumetry.core.lesions import Focus
 from tumetry.core.organs import ORGAN_NAMES, organ_named
 from tumetry.core.studies import PetStudy
@@ -15,6 +15,7 @@ from tumetry.imaging.regions import connected_pieces
 from tumetry.imaging.resample import resample_labels
 from tumetry.nets.model import Model, load_model
 from tumetry.nets.predict import Inference, predict
+from tumetry.nets.prior import with_prior
 from tumetry.pet.anatomy import AVID_ORGANS, Anatomy
 
 
@@ -32,6 +33,10 @@ class Networks:
             raise InputError(f"the model {self.lesions.spec.name} marks no lesions.", "Give it as --organ-model.")
         if self.organs and not any(organ_named(name) for _, name in self.organs.spec.labels):
             raise InputError(f"the model {self.organs.spec.name} marks no known organ.", "Give it as --model.")
+
+    def for_disease(self, disease: str) -> "Networks":
+        folder = self.lesions and self.lesions.disease_folder(disease)
+        return replace(self, lesions=load_model(folder)) if folder else self
 
     def described(self) -> dict[str, str]:
         """For provenance: each model's name and hash, and how the imported ones were run."""
@@ -54,21 +59,23 @@ class Networks:
         ]
 
 
-def _labels(study: PetStudy, model: Model, how: Inference) -> LabelMap:
-    return predict(model, {"suv": study.suv} | ({"ct": study.ct} if study.ct else {}), study.stored_grid, how)
-
-
 def predicted_organs(study: PetStudy, model: Model, how: Inference) -> LabelMap:
-    found = _labels(study, model, how)
+    found = predict(model, study.images, study.stored_grid, how)
     table = np.array([organ_named(found.names.get(label, "")) for label in range(max(found.names) + 1)], np.uint8)
     return LabelMap(
         table[resample_labels(found.values, found.grid, study.suv.grid)], study.suv.grid, ORGAN_NAMES, "automatic"
     )
 
 
-def predicted_lesions(study: PetStudy, model: Model, how: Inference, anatomy: Anatomy) -> list[Focus]:
-    """All that the model marks is counted. What lies in an organ that is normally hot gets a low confidence."""
-    found, grid = _labels(study, model, how), study.suv.grid
+def predicted_lesions(
+    study: PetStudy, model: Model, how: Inference, anatomy: Anatomy
+) -> tuple[list[Focus], Image | None]:
+    """All that the model marks is counted. What lies in an organ that is normally hot gets a low confidence.
+
+    Also gives the projection prior, if the model has one.
+    """
+    images = with_prior(model, study.images)
+    found, grid = predict(model, images, study.stored_grid, how), study.suv.grid
     marked = np.flatnonzero(found.values)
     marked = marked[np.isin(found.values.take(marked), model.spec.lesion_labels)]
     pieces = [place(piece, found.grid, grid)[0] for piece in connected_pieces(marked, found.grid)]
@@ -77,4 +84,4 @@ def predicted_lesions(study: PetStudy, model: Model, how: Inference, anatomy: An
         Focus(piece, piece, confidence=float(np.clip(1 - anatomy.at(avid, grid.positions_mm(piece)).mean(), 0, 1)))
         for piece in pieces
         if len(piece)
-    ]
+    ], images.get("prior")

@@ -59,6 +59,7 @@ def cohort_page(
         tests={title: tests for title, values in pairs.items() if (tests := paired_tests(*values.T))},
         ratio_limit=ratio_limit,
         has_mri=any(row["modality"] == "MRI" for row in studies),
+        has_rf=any(row["modality"] == "US" for row in studies),
         quality=_QUALITY,
         scanners=_scanners(studies),
         outliers=_outliers(studies),

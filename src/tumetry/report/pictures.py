@@ -102,6 +102,17 @@ def projections(analysis: PetAnalysis) -> tuple[Projection, Projection]:
     return views[0], views[1]
 
 
+def projection_of(
+    image: Image, across: int, counted: np.ndarray | None = None, shaded: np.ndarray | None = None
+) -> Projection:
+    """Any image from the front (2) or the side (1), with one mask outlined and another shaded."""
+    values = image.values.max(axis=3 - across)
+    marks = (
+        np.zeros(values.shape, bool) if m is None else np.asarray(m.any(axis=3 - across)) for m in (counted, shaded)
+    )
+    return Projection(values, next(marks), next(marks), image.grid, across)
+
+
 def _body_box(analysis: PetAnalysis) -> Box:
     suv = analysis.study.suv
     footprint = suv.values[::2].mean(axis=0)

@@ -3,7 +3,7 @@
 from tumetry.core.lesions import PetAnalysis
 from tumetry.core.settings import METHODS
 from tumetry.report.pages import render
-from tumetry.report.pictures import fused_slices, projections, window_suv
+from tumetry.report.pictures import fused_slices, projection_of, projections, window_suv
 
 _MOST_PICTURED = 30
 
@@ -23,5 +23,6 @@ def study_report(analysis: PetAnalysis) -> str:
         methods=METHODS,
         views=projections(analysis),
         window=window,
+        prior=analysis.prior and [projection_of(analysis.prior, side).picture(1) for side in (2, 1)],
         slices=[(f, windows[f.lesion_id], fused_slices(analysis, f, windows[f.lesion_id])) for f in pictured],
     )

@@ -1,13 +1,10 @@
-"""The built-in anatomy network and the simulated patches that it learns from."""
+"""The simulated patches that the built-in anatomy network learns from."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
-import torch
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
-from torch import nn
 
 from tumetry.core.grid import Grid
 from tumetry.core.images import Image, LabelMap
@@ -28,39 +25,7 @@ SPEC = ModelSpec(
     source="PET simulated round the autoPET organ maps",
     licence="see card.md",
 )
-_WIDTHS = (32, 64, 96, 128)
-
-
-def _convolution(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv3d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
-        nn.BatchNorm3d(outputs, momentum=0.02),
-        nn.ReLU(inplace=True),
-    )
-
-
-class AnatomyNet(nn.Module):
-    """A residual U-Net that works at half resolution and unfolds its scores to full resolution at the end."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        steps = list(pairwise(_WIDTHS))
-        self.down = nn.ModuleList([_convolution(1, _WIDTHS[0], 2, 4), *(_convolution(a, b, 2) for a, b in steps)])
-        self.encode = nn.ModuleList(_convolution(width, width) for width in _WIDTHS)
-        self.narrow = nn.ModuleList(_convolution(b, a, kernel=1) for a, b in steps)
-        self.decode = nn.ModuleList(_convolution(a, a) for a, _ in steps)
-        self.head = nn.ConvTranspose3d(_WIDTHS[0], len(Organ), 2, 2)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        skips = []
-        for down, encode in zip(self.down, self.encode, strict=True):
-            x = down(x)
-            x = x + encode(x)
-            skips.append(x)
-        for narrow, decode, skip in zip(self.narrow[::-1], self.decode[::-1], skips[-2::-1], strict=True):
-            x = skip + nn.functional.interpolate(narrow(x), scale_factor=2.0)
-            x = x + decode(x)
-        return self.head(x)
+WIDTHS = (32, 64, 96, 128)
 
 
 def draw_batch(bodies: Sequence[LabelMap], patterns: Sequence[Image], rng: np.random.Generator) -> list[np.ndarray]:

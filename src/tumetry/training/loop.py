@@ -1,31 +1,64 @@
-"""The training loop: a time budget, mixed precision, and checkpoints that survive a kill."""
+"""The training loop: a time budget, mixed precision, several processes, and checkpoints that survive a kill."""
 
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from torch import distributed, nn
 
-Batch = Sequence[np.ndarray]
+from tumetry.core.errors import InputError
+from tumetry.io.atomic import replacing
+from tumetry.training.muon import Muon
+
+Batch = Sequence[np.ndarray | torch.Tensor]
 """The network's input, then whatever else the loss takes."""
 
-_CHECKPOINT_EVERY_S = 120
+RANK, PROCESSES = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))  # set by torchrun
+DEVICE = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu")
+_CHECKPOINT_EVERY_S = 60
+# Statistics from batches of two are noisy, so the end of training uses the running ones, as inference will.
+_FREEZE_NORM_AFTER = 0.7
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """With `steps`, time does not matter, and a seed gives the same network again."""
+
     minutes: float
-    learning_rate: float = 4e-3
-    weight_decay: float = 0.02
+    steps: int | None = None
     seed: int = 0
-    # Statistics from batches of two are noisy, so the end of training uses the running ones, as inference will.
-    freeze_norm_after: float = 0.7
+    optimiser: str = "muon"
+    learning_rate: float = 4e-3
+    final_rate: float = 0.02
+    weight_decay: float = 0.02
+
+    def done(self, step: int, spent_s: float) -> float:
+        return step / self.steps if self.steps else spent_s / (60 * self.minutes)
 
     def rate(self, step: int, done: float) -> float:
-        return self.learning_rate * min((step + 1) / 50, 1.0, max(0.02, (1 - done) / 0.6))
+        warm = max((step + 1) / 50, 10 * done)
+        return self.learning_rate * min(warm, 1.0, max(self.final_rate, (1 - done) / 0.6))
+
+
+@contextmanager
+def leader_first() -> Iterator[None]:
+    """Under torchrun the other processes wait, and then find the block's work done."""
+    if PROCESSES > 1 and not distributed.is_initialized():
+        cuda = DEVICE.type == "cuda"
+        distributed.init_process_group(
+            "nccl" if cuda else "gloo", timeout=timedelta(days=2), device_id=DEVICE if cuda else None
+        )
+    if RANK:
+        distributed.barrier()
+    yield
+    if PROCESSES > 1 and not RANK:
+        distributed.barrier()
 
 
 def train(
@@ -40,73 +73,69 @@ def train(
 
     Each batch is drawn from the seed and the step number, so a resumed run sees the same data.
     """
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    half = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    network.to(device)
+    half = torch.cuda.is_bf16_supported() if DEVICE.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    network.to(DEVICE)
     for parameter in network.parameters():
         parameter.data = _channels_last(parameter.data)
-    kernels, optimisers = _optimisers(network, schedule)
+    optimisers = _optimisers(network, schedule, half)
     losses: list[float] = []
     spent_s = 0.0
-    if checkpoint.exists():
-        state = torch.load(checkpoint, map_location=device, weights_only=True)
-        network.load_state_dict(state["network"])
-        for optimiser, saved in zip(optimisers, state["optimisers"], strict=True):
-            optimiser.load_state_dict(saved)
-        losses, spent_s = state["losses"], state["spent_s"]
-
+    with leader_first():
+        if checkpoint.exists():
+            state = torch.load(checkpoint, map_location=DEVICE, weights_only=True)
+            network.load_state_dict(state["network"])
+            for optimiser, saved in zip(optimisers, state["optimisers"], strict=True):
+                optimiser.load_state_dict(saved)
+            losses, spent_s = state["losses"], state["spent_s"]
+    shared = nn.parallel.DistributedDataParallel(network, find_unused_parameters=True) if PROCESSES > 1 else network
     started, saved_s = time.monotonic() - spent_s, spent_s
-    while (done := spent_s / (60 * schedule.minutes)) < 1:
-        for module in network.modules():
-            module.training = not (
-                isinstance(module, nn.modules.batchnorm._BatchNorm) and done > schedule.freeze_norm_after
-            )
-        batch = draw_batch(np.random.default_rng([schedule.seed, len(losses)]))
-        inputs, *targets = (torch.from_numpy(array).to(device) for array in batch)
-        with torch.autocast(device.type, torch.bfloat16, enabled=half):
-            scores = network(_channels_last(inputs))
+    while (done := schedule.done(len(losses), spent_s)) < 1:
+        for module in shared.modules():
+            module.training = not (isinstance(module, nn.modules.batchnorm._BatchNorm) and done > _FREEZE_NORM_AFTER)
+        rng = np.random.default_rng([schedule.seed, len(losses), RANK])
+        inputs, *targets = (torch.as_tensor(array, device=DEVICE) for array in draw_batch(rng))
+        torch.manual_seed(rng.integers(2**31))
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=half):
+            scores = shared(_channels_last(inputs))
         loss = loss_of(scores, *targets)
         network.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 2.0)
-        for kernel, matrix in kernels:
-            matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
+        if not nn.utils.clip_grad_norm_(network.parameters(), 2.0).isfinite():
+            raise InputError("training diverged.", "Train again with a lower --learning-rate.")
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = schedule.rate(len(losses), done)
             optimiser.step()
         losses.append(loss.item())
-        spent_s = time.monotonic() - started
+        spent_s = _leaders(time.monotonic() - started)
         on_step(len(losses), done, losses[-1])
-        if spent_s - saved_s > _CHECKPOINT_EVERY_S or spent_s >= 60 * schedule.minutes:
+        if not RANK and (spent_s - saved_s > _CHECKPOINT_EVERY_S or schedule.done(len(losses), spent_s) >= 1):
             state = {"network": network.state_dict(), "optimisers": [o.state_dict() for o in optimisers]}
-            partial = checkpoint.with_suffix(".partial")
-            torch.save({**state, "losses": losses, "spent_s": spent_s}, partial)
-            partial.replace(checkpoint)
+            with replacing(checkpoint) as partial:
+                torch.save({**state, "losses": losses, "spent_s": spent_s}, partial)
             saved_s = spent_s
     network.cpu().eval()
     return losses
 
 
-def _optimisers(
-    network: nn.Module, schedule: Schedule
-) -> tuple[list[tuple[torch.Tensor, torch.Tensor]], list[torch.optim.Optimizer]]:
-    """Muon for the inner convolutions and AdamW for the rest. Muon takes matrices, so it gets views of the kernels."""
-    inner = [p for p in network.parameters() if p.ndim > 2][1:-1]
-    kernels: list[tuple[torch.Tensor, torch.Tensor]] = [(p, _as_matrix(p.data)) for p in inner if p.requires_grad]
-    rest = [p for p in network.parameters() if p.requires_grad and not any(p is kernel for kernel in inner)]
-    optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(rest, weight_decay=0.0)]
-    if kernels:
-        matrices = [matrix for _, matrix in kernels]
-        optimisers.append(
-            torch.optim.Muon(matrices, weight_decay=schedule.weight_decay, adjust_lr_fn="match_rms_adamw")
-        )
-    return kernels, optimisers
+def _leaders(value: float) -> float:
+    """Every process must stop at the same step, so all go by one clock."""
+    shared = torch.tensor(value, dtype=torch.float64, device=DEVICE)
+    if PROCESSES > 1:
+        distributed.broadcast(shared, 0)
+    return shared.item()
+
+
+def _optimisers(network: nn.Module, schedule: Schedule, half: bool) -> list[torch.optim.Optimizer]:
+    free, decay = [p for p in network.parameters() if p.requires_grad], schedule.weight_decay
+    if schedule.optimiser == "adam":
+        return [torch.optim.Adam(free, weight_decay=decay)]
+    if schedule.optimiser == "sgd":
+        return [torch.optim.SGD(free, momentum=0.99, nesterov=True, weight_decay=decay)]
+    inner = [p for p in free if p.ndim > 2][1:-1]
+    rest = torch.optim.AdamW([p for p in free if not any(p is kernel for kernel in inner)], weight_decay=0.0)
+    return [rest, Muon(inner, decay, half)] if inner else [rest]
 
 
 def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
     return tensor.contiguous(memory_format=layouts.get(tensor.ndim, torch.contiguous_format))
-
-
-def _as_matrix(kernel: torch.Tensor) -> torch.Tensor:
-    return kernel.movedim(1, -1).reshape(len(kernel), -1)

@@ -1,5 +1,8 @@
 """Losses on class scores of shape (batch, class, ...)."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch.nn import functional
 
@@ -16,3 +19,31 @@ def weighted_dice_cross_entropy(scores: torch.Tensor, labels: torch.Tensor, weig
     size = rows.new_zeros(scores.shape[1]).index_add(0, truth, weight)
     dice = 2 * overlap / (weight @ log_p.exp() + size + 1)
     return cross_entropy + 0.5 * ((1 - dice) * (size > 0)).sum() / (size > 0).sum()
+
+
+def dice_cross_entropy(scores: torch.Tensor, labels: torch.Tensor, focus: float = 0.0) -> torch.Tensor:
+    """Soft Dice over the whole batch, which is defined for patches without a lesion. A `focus` of 2 is focal loss."""
+    log_p, truth = _by_class(scores, labels)
+    p, log_p_true = log_p.exp(), (log_p * truth).sum(dim=0)
+    dice = (2 * (p * truth).sum(dim=1) + 1) / ((p + truth).sum(dim=1) + 1)
+    return 1 - dice[1:].mean() - ((1 - log_p_true.exp()) ** focus * log_p_true).mean()
+
+
+def tversky_cross_entropy(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """The breast paper's loss. A missed voxel weighs 0.7, and a false one 0.3."""
+    log_p, truth = _by_class(scores, labels)
+    p, found = log_p.exp(), (log_p.exp() * truth).sum(dim=1)
+    index = (found + 1) / (found + 0.7 * (truth.sum(dim=1) - found) + 0.3 * (p.sum(dim=1) - found) + 1)
+    return 0.7 * ((1 - index[1:]).clamp(min=0) ** 1.5).mean() - 0.3 * (log_p * truth).sum(dim=0).mean()
+
+
+def _by_class(scores: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    log_p = functional.log_softmax(scores.movedim(1, 0).flatten(1).float().contiguous(), dim=0)
+    return log_p, (labels.flatten() == torch.arange(len(log_p), device=labels.device)[:, None]).float()
+
+
+LOSSES: dict[str, Callable[..., torch.Tensor]] = {
+    "dice-ce": dice_cross_entropy,
+    "dice-focal": partial(dice_cross_entropy, focus=2.0),
+    "tversky-bce": tversky_cross_entropy,
+}

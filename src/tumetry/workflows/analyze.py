@@ -8,6 +8,7 @@ from tumetry.core.changes import Change
 from tumetry.core.dce import DceAnalysis, DceStudy
 from tumetry.core.errors import InputError
 from tumetry.core.lesions import PetAnalysis
+from tumetry.core.rf import RfAnalysis, RfStudy
 from tumetry.core.settings import Settings
 from tumetry.core.studies import PetStudy
 from tumetry.mri.analysis import analyse_dce
@@ -17,23 +18,31 @@ from tumetry.pet.analysis import Segmentation
 from tumetry.pet.networks import Networks
 from tumetry.pet.remnants import uptake_at_site
 from tumetry.report.mri import dce_report, views_of
+from tumetry.ultrasound.analysis import analyse_rf
 from tumetry.workflows.dce_reading import load_dce
 from tumetry.workflows.discover import discover, nothing_found
 from tumetry.workflows.options import Options
 from tumetry.workflows.reading import load_study
+from tumetry.workflows.rf_reading import load_rf
+from tumetry.workflows.rf_store import rf_page
+
+Study = PetStudy | DceStudy | RfStudy
+Analysis = PetAnalysis | DceAnalysis | RfAnalysis
 
 
-def read_study(path: str | Path, **options: Any) -> PetStudy | DceStudy:
+def read_study(path: str | Path, **options: Any) -> Study:
     """Read the one study in a folder, zip or image file. Options are named as the manifest's columns."""
     return _read(path, Options.of(options))
 
 
-def _read(path: str | Path, options: Options) -> PetStudy | DceStudy:
+def _read(path: str | Path, options: Options) -> Study:
     found = discover([Path(path)], options.request)
     if not found.plans:
         raise nothing_found(found, path)
     if len(found.plans) > 1:
         raise InputError(f"it holds {len(found.plans)} studies.", "Give one study's folder, or use tumetry.run.", path)
+    if found.plans[0].planes:
+        return load_rf(found.plans[0], options.settings.band_mhz)
     return load_dce(found.plans[0]) if found.plans[0].mri else load_study(found.plans[0], options.settings)
 
 
@@ -48,10 +57,12 @@ def measure(study: PetStudy, segmentation: Segmentation, **options: Any) -> PetA
     return analysis.measure_study(study, segmentation, Options.for_read_study(options).settings)
 
 
-def analyze(source: str | Path | PetStudy | DceStudy, **options: Any) -> PetAnalysis | DceAnalysis:
+def analyze(source: str | Path | Study, **options: Any) -> Analysis:
     """Read, segment and measure one study. Options are those of `tumetry run`, or a manifest's columns."""
-    chosen = Options.for_read_study(options) if isinstance(source, PetStudy | DceStudy) else Options.of(options)
-    study = source if isinstance(source, PetStudy | DceStudy) else _read(source, chosen)
+    chosen = Options.for_read_study(options) if isinstance(source, Study) else Options.of(options)
+    study = source if isinstance(source, Study) else _read(source, chosen)
+    if isinstance(study, RfStudy):
+        return analyse_rf(study)
     if isinstance(study, DceStudy):
         return analyse_dce(study, chosen.settings.enhancement_pct, chosen.backbone)
     return analyze_study(study, chosen.settings, chosen.networks)
@@ -73,7 +84,7 @@ def compare(baseline: PetAnalysis, followup: PetAnalysis) -> Change:
     return Change(baseline, followup, compare_scans(baseline, followup, uptake_at_site))
 
 
-def write_report(result: PetAnalysis | DceAnalysis | Change, path: str | Path) -> Path:
+def write_report(result: Analysis | Change, path: str | Path) -> Path:
     """Write one self-contained HTML file for a study or a comparison."""
     from tumetry.report.patient import Visit, patient_report
     from tumetry.report.study import study_report
@@ -85,6 +96,8 @@ def write_report(result: PetAnalysis | DceAnalysis | Change, path: str | Path) -
             {s.study.timepoint: [f.lesion_id for f in s.lesions.counted] for s in scans}, [result.response]
         )
         page = patient_report(result.baseline.study.patient_id, [Visit.of(s) for s in scans], [result.response], tracks)
+    elif isinstance(result, RfAnalysis):
+        page = rf_page(result)
     elif isinstance(result, DceAnalysis):
         phases = [phase.values for phase in result.study.phases]
         page = dce_report(result, views_of(result, enhancement_maps(*phases)[1] if len(phases) > 1 else None))

@@ -13,7 +13,7 @@ from tumetry.io.nifti import write_nifti
 from tumetry.mri.volume import enhancement_maps
 from tumetry.report.mri import Views, dce_report, dce_visits_report, views_of
 from tumetry.workflows.records import StudyRecord
-from tumetry.workflows.store import Stored, save_files
+from tumetry.workflows.store import Stored, save_files, write_arrays
 
 DCE_FILES = ("report.html", "features.npz")
 
@@ -29,14 +29,9 @@ def save_dce(folder: Path, analysis: DceAnalysis, record: StudyRecord) -> None:
     def write_map(values: np.ndarray, path: Path) -> None:
         write_nifti(path, *reorient(values, study.early.grid, like=study.stored_grid))
 
-    def write_arrays(path: Path) -> None:
-        with path.open("wb") as file:
-            np.savez(
-                file, allow_pickle=False, deep=analysis.deep_features, crop=analysis.crop, views=np.array(views, "S")
-            )
-
+    arrays = {"deep": analysis.deep_features, "crop": analysis.crop, "views": np.array(views, "S")}
     writers = {f"{name}.nii.gz": partial(write_map, values) for name, values in maps.items()}
-    save_files(folder, {**writers, "features.npz": write_arrays}, dce_report(analysis, views), record)
+    save_files(folder, {**writers, "features.npz": partial(write_arrays, arrays)}, dce_report(analysis, views), record)
 
 
 def read_array(folder: Path, name: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Simulated patients, written as DICOM and analysed like any others."""
+"""Simulated patients, written as scanners write them and analysed like any others."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,9 +7,13 @@ import numpy as np
 
 from tumetry.core.grid import Grid
 from tumetry.core.images import Image
+from tumetry.io.atomic import write_text
 from tumetry.io.dicom.write import write_series
+from tumetry.io.rf import write_sonix
+from tumetry.simulate import echoes
 from tumetry.simulate.body import build_body, simulated_ct
 from tumetry.simulate.breast import simulate_dce
+from tumetry.simulate.echoes import Medium
 from tumetry.simulate.lesions import Tumour
 from tumetry.simulate.organ_maps import geometric_organs
 from tumetry.simulate.patients import as_activity, scanner_tags, simulate_scan
@@ -35,7 +39,7 @@ _PATIENTS: dict[str, list[tuple]] = {
 
 
 def demo(out: str | Path = "tumetry-demo", progress: Progress = silent) -> Results:
-    """Write a PET responder, a PET progressor and a breast MRI as DICOM under `out`, and their results beside them."""
+    """Write two PET patients, a breast MRI and an ultrasound under `out`, and their results beside them."""
     scans = Path(out) / "simulated-scans"
     for done, (patient_id, day, pet, ct) in enumerate(demo_scans(), 1):
         for name, image in (("PET", as_activity(pet)), ("CT", ct)):
@@ -47,7 +51,20 @@ def demo(out: str | Path = "tumetry-demo", progress: Progress = silent) -> Resul
         ):
             tags = scanner_tags("simulated-breast", day, f"MR phase {number}") | {"SeriesNumber": number}
             write_series(phase, scans / "simulated-breast" / day / f"phase{number}", tags)
-    return run(scans, out, progress=progress)
+    return run([scans, _write_ultrasound(Path(out) / "simulated-echoes")], out, progress=progress)
+
+
+def _write_ultrasound(folder: Path) -> Path:
+    rng, habitats = np.random.default_rng(0), [Medium(110, 40, 0.8), Medium(140, 30, 0.8), Medium(90, 33, 0.8)]
+    rf, layout = echoes.simulate_tumour(rng, habitats, (1, 1, 1))
+    reference = np.array([echoes.simulate_rf(0 * layout, [echoes.PHANTOM], rng) for _ in range(2)])
+    for name, frames in (("tumour.rf", rf[None]), ("phantom.rf", reference)):
+        write_sonix(folder / name, frames, echoes.SAMPLING_MHZ, transmit_mhz=6.5)
+    np.save(folder / "core.npy", layout > 0)
+    write_text(folder / "phantom.toml", echoes.phantom_description())
+    row = f"simulated-ultrasound,tumour.rf,core.npy,phantom.rf,phantom.toml,{echoes.LINE_PITCH_MM}"
+    write_text(folder / "manifest.csv", f"patient_id,rf,mask,reference_rf,phantom,line_pitch_mm\n{row}\n")
+    return folder / "manifest.csv"
 
 
 def demo_scans() -> Iterator[tuple[str, str, Image, Image]]:

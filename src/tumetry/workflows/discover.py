@@ -10,6 +10,7 @@ from tumetry.core.findings import Finding
 from tumetry.io.dicom.index import Skipped, find_series
 from tumetry.io.dicom.series import Series, describe_series
 from tumetry.io.images import file_sha256, is_image_file, is_picture
+from tumetry.io.rf import RF_SUFFIXES
 from tumetry.io.tables import TABLE_SUFFIXES
 from tumetry.workflows.choose_series import choose_ct, choose_pet, is_named
 from tumetry.workflows.dce_series import choose_dce, dce_candidates
@@ -53,21 +54,24 @@ def discover(
     for path in dict.fromkeys(inputs):
         if path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir():
             requests, findings = read_manifest(path)
-            if not any(request.pet or request.mri for request in requests):
+            if not any(request.pet or request.mri or request.rf for request in requests):
                 raise InputError(
                     "the manifest names no scans.",
-                    "Add a pet or mri column, with each study's DICOM folder or image file.",
+                    "Add a pet, mri or rf column, with each study's DICOM folder or image file.",
                     path,
                 )
             found.findings += findings
             jobs += [_with_options(request, options) for request in requests]
+        elif path.is_file() and (path.suffix.lower() in RF_SUFFIXES or options.reference_rf or options.sampling_mhz):
+            jobs.append(replace(options, rf=path))
         elif is_image_file(path):
             # A file does not say its modality, but --voi and --phases apply to nothing but MRI.
             jobs.append(replace(options, mri=path) if options.voi or options.phases else replace(options, pet=path))
         else:
             trees.append(path)
     studies = _by_study(found.scan(*trees)) if trees else []
-    _check_options(options, len(jobs) + len(studies))
+    ultrasound, jobs = _plan_ultrasound([job for job in jobs if job.rf]), [job for job in jobs if not job.rf]
+    _check_options(options, len(jobs) + len(studies) + len(ultrasound))
 
     located: list[tuple[Request, Sequence[Series] | InputError]] = [(options, study) for study in studies]
     located += [(request, _locate(found, request)) for request in jobs]
@@ -75,7 +79,7 @@ def discover(
     for request, study in located:
         if not isinstance(study, InputError) and study:
             visits[request.patient_id or study[0].patient_id].append({s.description for s in study if not s.problem})
-    found.plans = _distinct([_plan(found, request, study, visits) for request, study in located])
+    found.plans = _distinct([_plan(found, request, study, visits) for request, study in located] + ultrasound)
     found.findings += [
         Finding("files_skipped", "info", f"Skipped {n} file(s): {why}.")
         for why, n in sorted(found.skipped.counts.items())
@@ -133,7 +137,7 @@ def _by_study(series: Iterable[Series]) -> list[list[Series]]:
 def _locate(found: Discovery, request: Request) -> Sequence[Series] | InputError:
     """The DICOM series that a request's `pet` or `mri` means: none for an image file."""
     if (path := request.pet or request.mri) is None:
-        return InputError(f"row {request.row} of the manifest names no scan.", "Fill in its pet or mri column.")
+        return InputError(f"row {request.row} of the manifest names no scan.", "Fill in its pet, mri or rf column.")
     if is_image_file(path) or (request.mri and is_picture(path)):
         return [] if path.is_file() else InputError("there is no such scan file.", "Check the path.", path)
     try:
@@ -197,6 +201,21 @@ def _plan_dce(request: Request, study: Sequence[Series]) -> StudyPlan:
         None,
     )
     return StudyPlan(request, None, findings=tuple(findings), mri=exam or request.mri, trial_box=box, modality="MRI")
+
+
+def _plan_ultrasound(rows: Sequence[Request]) -> list[StudyPlan]:
+    """Rows of one patient and time point, or date, are the planes of one study."""
+    studies = defaultdict(list)
+    for row in rows:
+        studies[row.patient_id or row.rf, row.timepoint or row.study_date].append(row)
+    plans = []
+    for planes in studies.values():
+        first = replace(planes[0], clinical={k: v for plane in planes[::-1] for k, v in plane.clinical.items()})
+        name = f"ultrasound-{first.study_date}" if first.study_date else "ultrasound"
+        patient_id = first.patient_id or f"unknown-{file_sha256(first.rf)[:8]}"
+        request = replace(first, patient_id=patient_id, timepoint=first.timepoint or name)
+        plans.append(StudyPlan(request, None, planes=tuple(planes), modality="US"))
+    return plans
 
 
 def _named(request: Request, study: Sequence[Series]) -> Request:

@@ -1,7 +1,7 @@
 """Fitting an outcome model, and validating it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,14 @@ from tumetry.core.findings import Finding, worst_first
 from tumetry.core.recipes import LEAVE_ONE_OUT, Recipe
 from tumetry.io.tables import csv_text
 from tumetry.outcome import validation
-from tumetry.outcome.columns import check_for_leaks, encode, is_text, known
+from tumetry.outcome.columns import Column, check_for_leaks, encode, is_text, known
 from tumetry.outcome.learners import FALLBACK_FEATURES, Features
 from tumetry.outcome.performance import by_subgroup, calibration, performance
 from tumetry.outcome.validation import HeldOut
 from tumetry.report.outcome import outcome_card, outcome_report
 from tumetry.stats.classification import association, auc, auc_gain
 from tumetry.workflows.fit_inputs import check_outcome, choose_columns, read_outcome, read_subgroups, survival_by
+from tumetry.workflows.habitat_features import HabitatMaps
 from tumetry.workflows.outcome_model import OutcomeModel, OutcomeRecord, as_names, check_model_folder
 from tumetry.workflows.patient_tables import PatientTables
 from tumetry.workflows.progress import Progress, silent
@@ -52,7 +53,7 @@ def fit(
     """Fit a model of a yes-or-no `target`, and validate it on patients that it never saw.
 
     `tables` is one or a list of: a CSV or Excel file, a results folder, a DataFrame. The other keywords are the options
-    of `tumetry fit`: `preset`, `folds`, `repeats`, `kernel`, `c` and `seed`.
+    of `tumetry fit`: `preset`, `folds`, `repeats`, `kernel`, `c`, `habitats` and `seed`.
     """
     recipe = {name: value for name, value in recipe.items() if value is not None}
     if recipe.get("preset") == "stable-svm":
@@ -60,7 +61,7 @@ def fit(
     how = Recipe(**recipe)
     if out:
         check_model_folder(Path(out))
-    joined = PatientTables(tables, target, as_names(id))
+    joined = PatientTables(tables, target, as_names(id), how.habitats)
     outcomes = [joined.owner(name)[1] for name in (target, *(survival or ()))]
     joined.leave_out(~known(joined.values(target)), f"no {outcomes[0]}")
     # Survival by the observed outcome needs no features, so it keeps the patients who lack them.
@@ -72,7 +73,7 @@ def fit(
     check_outcome(truth, target)
     findings += check_for_leaks(columns, table, truth)
     groups = read_subgroups(joined, subgroup) if subgroup else None
-    tested = PatientTables(test, target, as_names(id)) if test is not None else None
+    tested = PatientTables(test, target, as_names(id), joined.habitats) if test is not None else None
     if tested and tested.main.has_ids and (both := sorted(set(tested.ids) & set(joined.ids))):
         raise InputError(
             f"patient {', '.join(both[:5])} is in the training set and the test set.", "Keep each patient in one."
@@ -82,10 +83,12 @@ def fit(
     matrix = Features(
         encode(columns, table)[0], np.array([column.clinical for column in columns for _ in column.features])
     )
+    habitats, source = None if isinstance(joined.habitats, int) else joined.habitats, joined.habitat_source()
+    if habitats and source:
+        matrix = replace(matrix, relearn=partial(_with_habitats_of, *source, how.habitats, columns, table))
     if permutations is None:
-        permutations = (
-            _QUICK_PERMUTATIONS if how.preset == "logistic" and how.folds and len(names) <= _QUICK_FEATURES else 0
-        )
+        quick = how.preset == "logistic" and how.folds and len(names) <= _QUICK_FEATURES and not habitats
+        permutations = _QUICK_PERMUTATIONS if quick else 0
     with threadpool_limits(1 if len(names) <= _QUICK_FEATURES else None):  # threads only slow small matrices down
         held = validation.cross_validate(matrix, truth, how, partial(progress, "Folds"))
         result: dict[str, Any] = {
@@ -105,10 +108,19 @@ def fit(
                 "clinical_auc": auc(scores, truth).value,
                 **asdict(auc_gain(held.scores, scores, truth)),
             }
+        if habitats and source:
+            result["habitats"] = source[0].describe(habitats, source[1], with_bic=True)
+            result["comparison_sets"] = _comparison_sets(matrix, names, truth, how, held, progress)
         final = validation.train(matrix, np.arange(len(truth)), truth, how)
     made_with = next((sheet.settings for sheet in joined.sheets if set(sheet.imaging) & set(table)), {})
     record = OutcomeRecord.of(
-        final, columns, endpoint=outcomes[0], positive=positive, recipe=how, feature_settings=made_with
+        final,
+        columns,
+        endpoint=outcomes[0],
+        positive=positive,
+        recipe=how,
+        feature_settings=made_with,
+        habitats=habitats,
     )
 
     tested_columns = [c for c in columns if c.clinical] or (columns if len(columns) <= _MOST_ASSOCIATIONS else [])
@@ -129,6 +141,25 @@ def fit(
     return model
 
 
+def _with_habitats_of(
+    maps: HabitatMaps, ids: list[str], count: int, columns: list[Column], table: dict[str, np.ndarray], rows: np.ndarray
+) -> np.ndarray:
+    return encode(columns, table | maps.features(maps.fit([ids[row] for row in rows], count), ids))[0]
+
+
+def _comparison_sets(
+    matrix: Features, names: list[str], truth: np.ndarray, how: Recipe, held: HeldOut, progress: Progress
+) -> dict[str, dict[str, Any]]:
+    """The same folds without habitats, as in the ultrasound paper, and how far the whole model is ahead."""
+    found = {}
+    for title, parts in (("core", ("_core_",)), ("core and margin", ("_core_", "_margin_mean", "_margin_snr"))):
+        if kept := [n for n, name in enumerate(names) if any(part in name for part in parts)]:
+            alone = Features(matrix.values[:, kept], matrix.clinical[kept])
+            scores = validation.cross_validate(alone, truth, how, partial(progress, f"The {title} alone")).scores
+            found[title] = {"auc": auc(scores, truth).value, **asdict(auc_gain(held.scores, scores, truth))}
+    return found
+
+
 def _association(values: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
     seen = known(values)
     test, p = association(
@@ -146,7 +177,10 @@ def _test(record: OutcomeRecord, tested: PatientTables, target: str, findings: l
     (scores, probabilities, predictions), more = record.apply(tested)
     findings += more
     held = HeldOut(scores[None], probabilities[None], predictions[None] > 0, np.empty(0))
-    return performance(held, read_outcome(tested, target, record.positive)[0]) | {"left_out": tested.left_out}
+    result = performance(held, read_outcome(tested, target, record.positive)[0]) | {"left_out": tested.left_out}
+    if record.habitats and (source := tested.habitat_source()):
+        result["habitats"] = source[0].describe(record.habitats, source[1])
+    return result
 
 
 def _findings(result: dict[str, Any], held: HeldOut, fell_back: bool, made_with: dict[str, str]) -> list[Finding]:

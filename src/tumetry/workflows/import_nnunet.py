@@ -85,7 +85,7 @@ def convert_nnunet(path: Path, wanted: str | None, stated: Stated, folder: Path,
             f"plans.json or dataset.json is damaged or incomplete ({error}).", "Copy the model again."
         ) from error
     folder.mkdir()
-    model, digest = Model(spec, folder, ""), hashlib.sha256()
+    model, digest = Model(spec, folder), hashlib.sha256()
     for fold, source in enumerate(checkpoints):
         progress("Converting folds", fold, len(checkpoints))
         digest.update(data := source.read())
@@ -102,7 +102,7 @@ def convert_nnunet(path: Path, wanted: str | None, stated: Stated, folder: Path,
     flat = len(config["patch_size"]) == 2
     learnt = {"folds": len(checkpoints), "separate_head": head is not None, "source_sha256": digest.hexdigest()}
     spec = spec.model_copy(update=learnt | {"mirror_axes": tuple(axis + flat for axis in mirror_axes)})
-    (folder / "model.json").write_text(spec.model_dump_json(indent=2), encoding="utf-8")
+    Model(spec, folder).save_spec()
     (folder / "card.md").write_text(_card(spec), encoding="utf-8")
 
 

@@ -17,6 +17,7 @@ from tumetry.workflows.discover import Discovery, discover
 from tumetry.workflows.plan import Request, StudyPlan
 from tumetry.workflows.progress import Progress, silent
 from tumetry.workflows.reading import prepare_file, prepare_series
+from tumetry.workflows.rf_reading import load_rf
 from tumetry.workflows.run import Inputs, as_paths
 
 _DRAFT_COLUMNS = (
@@ -81,6 +82,11 @@ def inspect(inputs: Inputs, manifest: str | Path | None = None, progress: Progre
 
 
 def _inspect(plan: StudyPlan) -> InspectedStudy:
+    if plan.planes:  # whether a reference fits shows only in the files themselves
+        try:
+            return InspectedStudy(plan, None, load_rf(plan, None).findings, None)
+        except InputError as error:
+            return InspectedStudy(plan, None, (), InputError(error.cause, error.remedy, error.path))
     if isinstance(plan.mri, tuple):
         try:
             chosen = prepare_exam(plan.mri, plan.request.phases or (plan.trial_box.phases if plan.trial_box else ()))

@@ -1,4 +1,4 @@
-"""The manifest: one row for each study."""
+"""The manifest: one row for each study, or for each plane of an ultrasound."""
 
 import re
 from contextlib import suppress
@@ -13,10 +13,22 @@ from tumetry.io.cells import date_column, filled, number_column, parse_time
 from tumetry.io.tables import Table, column_key, read_table
 from tumetry.workflows.plan import Request, short_hash
 
-_PATHS = ("pet", "ct", "mri", "voi", "mask", "organs")
+_PATHS = ("pet", "ct", "mri", "voi", "mask", "organs", "rf", "reference_rf", "phantom")
 _OVERRIDES = tuple(f.name for f in fields(Overrides))
 _TEXTS = ("patient_id", "timepoint", "series", "scanner", "tracer")
-COLUMNS = ("patient_id", "timepoint", "study_date", *_PATHS, "series", "frame", "structures", "phases", *_OVERRIDES)
+COLUMNS = (
+    "patient_id",
+    "timepoint",
+    "study_date",
+    *_PATHS,
+    "series",
+    "frame",
+    "structures",
+    "phases",
+    "line_pitch_mm",
+    "sampling_mhz",
+    *_OVERRIDES,
+)
 _CHOICES = {
     "units": {"suv": "suv", "suvbw": "suv", "gml": "suv", "bqml": "bqml"},
     "sex": {
@@ -49,12 +61,14 @@ def read_manifest(path: Path) -> tuple[list[Request], list[Finding]]:
         given = {name: by_row[row] for name, by_row in values.items() if row in by_row}
         if "patient_id" not in given:
             raise InputError(f"row {row} has no patient_id.", "Fill it in, or delete the row.", path)
-        key = (
+        key: tuple = (
             given["patient_id"],
             given.get("timepoint") or (given.get("pet"), given.get("mri"), given.get("series"), given.get("frame")),
         )
-        if "pet" in given and "mri" in given:
-            raise InputError(f"row {row} has both a pet and an mri.", "Give each its own row and timepoint.", path)
+        if len(scans := [name for name in ("pet", "mri", "rf") if name in given]) > 1:
+            raise InputError(f"row {row} has both {' and '.join(scans)}.", "Give each its own row and timepoint.", path)
+        if "rf" in given:  # the planes of one study share a patient and a time point
+            key = (*key, given["rf"], given.get("frame"))
         if key in seen:
             raise InputError(
                 f"rows {seen[key]} and {row} are the same patient and time point.", "Give each its own timepoint.", path

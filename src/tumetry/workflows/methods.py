@@ -35,7 +35,20 @@ _SOURCES = {
 
 def methods_text(records: Sequence[StudyRecord], compared: bool) -> str:
     pet, mri = _pet_text([record for record in records if record.modality == "PET"], compared), _mri_text(records)
-    return "# Methods\n\n" + ("\n".join(filter(None, (mri, pet))) or "No study has been analysed.\n")
+    return "# Methods\n\n" + (
+        "\n".join(filter(None, (_ultrasound_text(records), mri, pet))) or "No study has been analysed.\n"
+    )
+
+
+def _ultrasound_text(records: Sequence[StudyRecord]) -> str:
+    if not (count := sum(bool(record.ultrasound and record.ultrasound.valid_share) for record in records)):
+        return ""
+    return (
+        f"{count} ultrasound exam(s) were analysed with tumetry {__version__}. Power spectra of Hann-gated RF in "
+        "2 x 2 mm windows at 95% overlap were normalised by a reference phantom. Attenuation was estimated by "
+        "spectral difference and compensated, with 1 dB/cm/MHz for other tissue. Mid-band fit, spectral slope and "
+        "intercept came from a line fit, and scatterer diameter and concentration from a Gaussian form factor.\n"
+    )
 
 
 def _mri_text(records: Sequence[StudyRecord]) -> str:

@@ -18,6 +18,7 @@ from tumetry.io.tables import csv_text
 from tumetry.outcome.columns import Column, encode
 from tumetry.outcome.learners import Scorer
 from tumetry.outcome.validation import Classifier
+from tumetry.ultrasound.habitats import HabitatModel
 from tumetry.workflows.patient_tables import PatientTables
 from tumetry.workflows.records import Record, read_record
 
@@ -38,6 +39,7 @@ class OutcomeRecord(Record, frozen=True):
     slope: float
     intercept: float
     threshold: float
+    habitats: HabitatModel | None = None
 
     @classmethod
     def of(cls, classifier: Classifier, columns: Sequence[Column], **about: Any) -> OutcomeRecord:
@@ -135,7 +137,7 @@ def predict(
         for t in (tables if isinstance(tables, list | tuple) else [tables])
     ):
         raise InputError("the predictions would replace an input table.", "Choose another -o.", out)
-    joined = PatientTables(tables, record.columns[0].name, as_names(id))
+    joined = PatientTables(tables, record.columns[0].name, as_names(id), record.habitats or 3)
     joined.require([column.name for column in record.columns])
     (_, probability, prediction), findings = record.apply(joined)
     table = [

@@ -16,8 +16,10 @@ from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
 from tumetry.io.cells import filled, number_column
 from tumetry.io.tables import Table, column_key, read_tables
+from tumetry.ultrasound.habitats import HabitatModel
 from tumetry.workflows import rows, store
 from tumetry.workflows.deep_features import DeepFeatures, read_deep_features
+from tumetry.workflows.habitat_features import HabitatMaps
 from tumetry.workflows.summarise import Cohort
 
 _ID = re.compile(r"(.*(patient|subject|participant|case)(id|no|number)|id|pid|patient|subject|case)")
@@ -36,6 +38,7 @@ class Sheet:
     imaging: list[str] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
     deep: dict[str, DeepFeatures] = field(default_factory=dict)
+    habitats: HabitatMaps | None = None
 
     def values(self, column: str) -> np.ndarray:
         """Floats with NaN for unknown, or else text with "" for unknown. Yes and no are 1 and 0."""
@@ -67,7 +70,8 @@ class Sheet:
 class PatientTables:
     """The patients of the table that holds `anchor`, with the columns of every table that shares patients with it."""
 
-    def __init__(self, sources: Any, anchor: str, id_columns: Sequence[str]) -> None:
+    def __init__(self, sources: Any, anchor: str, id_columns: Sequence[str], habitats: HabitatModel | int = 3) -> None:
+        self.habitats = habitats  # a number of regions stands for a model that is yet to be fitted on these patients
         sources = list(sources) if isinstance(sources, list | tuple) else [sources]
         per_source = [_sheets(source, anchor, id_columns, alone=len(sources) == 1) for source in sources]
         sheets = [sheet for group in per_source for sheet in group]
@@ -113,6 +117,7 @@ class PatientTables:
 
     def _choose(self, ids: list[str]) -> None:
         self.ids = ids
+        self._habitat_values: dict[str, np.ndarray] = {}
         self._places = {
             sheet: np.array([index.get(self._key(p), -1) for p in ids], int) for sheet, index in self._rows.items()
         }
@@ -162,9 +167,21 @@ class PatientTables:
             names += [self.owner(name)[1] for name in hits or [pattern]]
         return list(dict.fromkeys(names))
 
+    def habitat_source(self) -> tuple[HabitatMaps, list[str]] | None:
+        """The ultrasound maps, if there are any, and each patient's id as their folder spells it."""
+        for sheet in self.sheets:
+            if sheet.habitats:
+                return sheet.habitats, [sheet.ids[place] if place >= 0 else "" for place in self._places[sheet]]
+        return None
+
     def values(self, name: str) -> np.ndarray:
         """A column that stands in two tables must say the same in both."""
-        self.owner(name)
+        sheet, column = self.owner(name)
+        if sheet.habitats and column in sheet.habitats.columns and (source := self.habitat_source()):
+            maps, ids = source
+            self.habitats = maps.fit(ids, self.habitats) if isinstance(self.habitats, int) else self.habitats
+            self._habitat_values = self._habitat_values or maps.features(self.habitats, ids)
+            return self._habitat_values[column]
         readings = []
         for sheet, column in self._owners[column_key(name)]:
             own = sheet.values(column)
@@ -245,6 +262,8 @@ def _sheet(
         cohort = Cohort.read(Path(folder))
         sheet.settings, sheet.deep = _settings(cohort), read_deep_features(Path(folder), cohort, ids)
         wide = [f"{visit}_deep_{n}" for visit, deep in sheet.deep.items() for n in range(len(deep.values))]
+        if (maps := HabitatMaps(Path(folder), cohort)).columns:
+            sheet.habitats, wide = maps, wide + maps.columns
         sheet.columns += wide
         sheet.imaging += wide
     return sheet
@@ -254,6 +273,8 @@ def _settings(cohort: Cohort) -> dict[str, str]:
     """The choices that change a feature's value. Where studies differ, every choice is listed."""
     seen: dict[str, set[str]] = {}
     for record in (study.record for study in cohort.studies):
+        if record.ultrasound:
+            seen.setdefault("band_mhz", set()).add(str(record.settings.band_mhz))
         if record.mri:
             seen.setdefault("backbone", set()).add(record.models.get("backbone", "none"))
             seen.setdefault("enhancement_pct", set()).add(str(record.settings.enhancement_pct))

@@ -14,6 +14,7 @@ from tumetry.io.dicom.series import Series
 from tumetry.io.dicom.trial_box import TrialBox
 from tumetry.io.images import sidecar_of
 from tumetry.io.sources import walk
+from tumetry.io.tables import column_key
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Request:
     ct: Path | None = None
     mri: Path | None = None
     voi: Path | None = None
+    rf: Path | None = None
+    reference_rf: Path | None = None
+    phantom: Path | None = None
+    line_pitch_mm: float | None = None
+    sampling_mhz: float | None = None
     phases: tuple[int, ...] = ()
     series: str = ""
     frame: int | None = None
@@ -37,6 +43,14 @@ class Request:
     clinical: dict[str, str] = field(default_factory=dict)
     row: int = 0
     listing: str = ""  # the same for rows of one manifest, whose order can be compared
+
+    def variable(self, name: str) -> str:
+        """A clinical variable, in whatever case its column was typed."""
+        return next((value for column, value in self.clinical.items() if column_key(column) == name), "")
+
+    @property
+    def disease(self) -> str:
+        return self.variable("disease").casefold()
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +64,7 @@ class StudyPlan:
     error: InputError | None = None
     mri: tuple[Series, ...] | Path | None = None
     trial_box: TrialBox | None = None
+    planes: tuple[Request, ...] = ()
     modality: str = "PET"
 
     @property
@@ -63,7 +78,16 @@ class StudyPlan:
         sidecar = sidecar_of(self.pet) if isinstance(self.pet, Path) else None
         parts += [request.phases, self.trial_box]
         exam = self.mri if isinstance(self.mri, tuple) else (self.mri,)
-        for source in (self.pet, sidecar, self.ct, *exam, request.voi, request.mask, request.organs):
+        sources = [self.pet, sidecar, self.ct, *exam, request.voi, request.mask, request.organs]
+        for plane in self.planes:
+            parts += [plane.frame, plane.line_pitch_mm, plane.sampling_mhz]
+            scans = filter(None, (plane.rf, plane.reference_rf))
+            sources += [
+                plane.mask,
+                plane.phantom,
+                *(s.with_suffix(x) for s in scans for x in (s.suffix, ".yml", ".tgc")),
+            ]
+        for source in sources:
             if isinstance(source, Series):
                 parts.append(source.fingerprint)
             else:

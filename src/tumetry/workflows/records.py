@@ -12,6 +12,7 @@ from tumetry.core.dce import DceMeasurements
 from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding, status_of
 from tumetry.core.lesions import Measurements
+from tumetry.core.rf import RfMeasurements
 from tumetry.core.settings import Settings
 from tumetry.io.atomic import write_text
 
@@ -55,6 +56,7 @@ class StudyRecord(Record, frozen=True):
     acquisition: Acquisition = Acquisition()
     measurements: Measurements | None = None
     mri: DceMeasurements | None = None
+    ultrasound: RfMeasurements | None = None
     inputs: dict[str, dict[str, str | int]] = {}
     models: dict[str, str] = {}
     versions: dict[str, str] = {}
@@ -64,8 +66,13 @@ class StudyRecord(Record, frozen=True):
     frame_of_reference: str = ""
 
     @property
+    def scan(self) -> dict[str, str | int]:
+        """The provenance of the main input."""
+        return self.inputs.get("pet") or self.inputs.get("mri") or self.inputs.get("rf", {})
+
+    @property
     def findings(self) -> tuple[Finding, ...]:
-        found = self.measurements or self.mri
+        found = self.measurements or self.mri or self.ultrasound
         return found.findings if found else (self.error,) if self.error else ()
 
     @property

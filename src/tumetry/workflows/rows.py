@@ -9,6 +9,7 @@ from tumetry.core.changes import QUANTITIES, Delta, Response
 from tumetry.core.dce import Enhancement
 from tumetry.core.findings import Finding, status_of
 from tumetry.core.lesions import Burden, Lesion
+from tumetry.core.rf import RF_FEATURES
 from tumetry.core.settings import METHODS
 from tumetry.workflows.store import Stored
 
@@ -53,6 +54,10 @@ COLUMNS = {
         *MEASURES,
         *DCE_MEASURES,
         "backbone",
+        *RF_FEATURES,
+        "core_mean_ss_db_mhz",
+        "band_low_mhz",
+        "band_high_mhz",
         *_ACQUISITION,
         "overrides",
     ),
@@ -84,6 +89,9 @@ def study_row(study: Stored) -> Row:
     record, acquisition = study.record, study.record.acquisition
     row = {name: getattr(record, name) for name in (*_STUDY, "study_date", "modality")}
     row |= _status(record.findings) | {"folder": study.folder}
+    if record.ultrasound:
+        low, high = record.ultrasound.band_mhz
+        return row | record.ultrasound.features | {"band_low_mhz": low, "band_high_mhz": high}
     if record.mri:
         return (
             row | vars(record.mri.enhancement) | {"method": record.mri.region_source, "backbone": record.mri.backbone}
@@ -201,7 +209,10 @@ def feature_row(studies: list[Stored], responses: list[Row]) -> Row:
     row: Row = {"patient_id": studies[0].record.patient_id}
     prefixes = visit_prefixes(studies)
     for study in studies:
-        cells, names = study_row(study), MEASURES if study.record.modality == "PET" else DCE_MEASURES
+        cells, names = (
+            study_row(study),
+            {"PET": MEASURES, "MRI": DCE_MEASURES, "US": RF_FEATURES}[study.record.modality],
+        )
         row |= {f"{prefixes[study.record.timepoint]}_{name}": cells.get(name) for name in names}
     for response in (r for r in responses if r["reference"] == "baseline"):
         changes = _CHANGES if response["modality"] == "PET" else _DCE_CHANGES.values()
@@ -211,7 +222,7 @@ def feature_row(studies: list[Stored], responses: list[Row]) -> Row:
 
 def is_imaging_feature(column: str) -> bool:
     visit, _, name = column.partition("_")
-    measured = (*MEASURES, *_CHANGES, *DCE_MEASURES, *_DCE_CHANGES.values())
+    measured = (*MEASURES, *_CHANGES, *DCE_MEASURES, *_DCE_CHANGES.values(), *RF_FEATURES)
     return visit.rstrip("0123456789") in ("baseline", "followup") and name in measured
 
 

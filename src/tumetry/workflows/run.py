@@ -4,12 +4,14 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
 from tumetry.core.version import METHOD_VERSION
+from tumetry.pet.networks import Networks
 from tumetry.workflows import store
 from tumetry.workflows.dce_store import DCE_FILES, write_visits_report
 from tumetry.workflows.discover import discover, nothing_found
@@ -19,6 +21,7 @@ from tumetry.workflows.plan import StudyPlan, short_hash
 from tumetry.workflows.progress import Progress, silent
 from tumetry.workflows.records import FolderRecord, PatientRecord, StudyRecord, read_record
 from tumetry.workflows.results import Results, RunSummary
+from tumetry.workflows.rf_store import RF_FILES
 from tumetry.workflows.summarise import Cohort, order_obstacle, patient_key, write_summaries
 from tumetry.workflows.tasks import PatientTask, StudyTask, planned_record
 
@@ -91,11 +94,11 @@ def _run_studies(
     stored = store.stored_studies(out)
     folders = store.assign_folders(((p.request.patient_id, p.request.timepoint) for p in plans), stored)
     baselines = _baselines(plans, stored)
-    todo = []
+    todo, for_disease = [], cache(Networks.for_disease)
     for plan in plans:
         folder = out / folders[plan.request.patient_id, plan.request.timepoint]
         first = baselines.get(plan.request.patient_id) == plan.request.timepoint
-        networks = options.networks if first else options.followup_networks
+        networks = for_disease(options.networks if first else options.followup_networks, plan.request.disease)
         models = networks.described() if plan.modality == "PET" else options.backbone and options.backbone.sha256
         key = short_hash(f"{METHOD_VERSION} {models} {options.settings} {plan.fingerprint()}", 32)
         task = StudyTask(plan, options.settings, networks, options.backbone, folder, key)
@@ -128,7 +131,7 @@ def _baselines(plans: list[StudyPlan], stored: list[store.Stored]) -> dict[str, 
 
 def _reuse(task: StudyTask) -> bool:
     record = read_record(StudyRecord, task.folder / "result.json")
-    files = store.STUDY_FILES if task.plan.modality == "PET" else DCE_FILES
+    files = {"PET": store.STUDY_FILES, "MRI": DCE_FILES, "US": RF_FILES}[task.plan.modality]
     if not record or record.key != task.key or not all((task.folder / name).is_file() for name in files):
         return False
     if record.placement != (placement := planned_record(task.plan).placement):
@@ -151,8 +154,7 @@ def _mark_superseded(out: Path, current: set[str]) -> None:
     stored = store.stored_studies(out)
 
     def scan(record: StudyRecord) -> tuple:
-        pet = record.inputs.get("pet") or record.inputs.get("mri", {})
-        return record.patient_id, pet.get("study_uid") or pet.get("sha256")
+        return record.patient_id, record.scan.get("study_uid") or record.scan.get("sha256")
 
     scans = {scan(study.record) for study in stored if study.folder in current}
     days = {(study.record.patient_id, study.record.study_date) for study in stored if study.folder in current}

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
@@ -18,13 +19,16 @@ from tumetry.core.images import Image, LabelMap
 from tumetry.core.lesions import PetAnalysis
 from tumetry.core.organs import ORGAN_NAMES
 from tumetry.core.studies import PetStudy
+from tumetry.imaging.resample import resample
 from tumetry.io.atomic import PARTIAL_SUFFIX, replacing
 from tumetry.io.nifti import SUV_DESCRIPTION, read_nifti, write_nifti
+from tumetry.nets.prepare import body_box
 from tumetry.workflows.plan import short_hash
 from tumetry.workflows.records import FolderRecord, StudyRecord, read_record
 
 STATE = ".tumetry"
 STUDY_FILES = ("suv.nii.gz", "lesions.nii.gz", "organs.nii.gz", "outlines.npz", "report.html")
+CT_FILE = "ct.nii.gz"
 TABLES = ("studies", "lesions", "response", "lesion_changes", "features", "findings")
 _PLAIN_NAME = re.compile(
     r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))(?!.*\.(csv|html|md|json|log|)$)[a-z0-9][a-z0-9._-]{0,63}", re.I | re.A
@@ -37,6 +41,10 @@ class Stored:
 
     folder: str
     record: StudyRecord
+
+    @property
+    def source(self) -> str:
+        return self.folder
 
 
 def is_results_folder(path: Path) -> bool:
@@ -120,24 +128,33 @@ def save_files(folder: Path, writers: Mapping[str, Callable[[Path], None]], repo
     (folder / "failure.json").unlink(missing_ok=True)
 
 
+def write_arrays(arrays: Mapping[str, Any], path: Path) -> None:
+    with path.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
 def save_study(folder: Path, analysis: PetAnalysis, record: StudyRecord, report: str) -> None:
     study = analysis.study
 
     def write_image(values: np.ndarray, description: str, path: Path) -> None:
         write_nifti(path, *reorient(values, study.suv.grid, like=study.stored_grid), description)
 
-    def write_outlines(path: Path) -> None:
-        arrays = {str(lesion_id): voxels.astype(np.uint32) for lesion_id, voxels in analysis.outlines.items()}
-        with path.open("wb") as file:
-            np.savez(file, allow_pickle=False, unknown=study.unknown_voxels.astype(np.uint32), **arrays)
-
+    outlines = {"unknown": study.unknown_voxels} | {str(number): voxels for number, voxels in analysis.outlines.items()}
+    write_outlines = partial(write_arrays, {name: voxels.astype(np.uint32) for name, voxels in outlines.items()})
     images = ((study.suv.values, SUV_DESCRIPTION), (analysis.label_map().values, ""), (analysis.organs.values, ""))
     writers: list[Callable[[Path], None]] = [*(partial(write_image, *image) for image in images), write_outlines]
-    save_files(folder, dict(zip(STUDY_FILES, writers, strict=False)), report, record)
+    extra = {CT_FILE: partial(_write_ct, study.ct, study.suv)} if study.ct else {}
+    save_files(folder, dict(zip(STUDY_FILES, writers, strict=False)) | extra, report, record)
 
 
-def load_analysis(folder: Path) -> PetAnalysis:
-    """A stored study, without its CT."""
+def _write_ct(ct: Image, suv: Image, path: Path) -> None:
+    """Enough of the CT to review and train with: round the body, on the PET's slices, with pixels of 2 mm or more."""
+    body = suv.grid.crop(body_box(suv.values, "suv", suv.grid.spacing_mm))
+    grid = body.respaced(body.spacing_mm / (1, *np.maximum(body.spacing_mm[1:] // 2, 1)))
+    write_nifti(path, resample(ct, grid, -1000).values.round().astype(np.int16), grid)
+
+
+def load_analysis(folder: Path, with_ct: bool = False) -> PetAnalysis:
     record = read_record(StudyRecord, folder / "result.json")
     if not record or not record.measurements:
         raise InputError("it holds no finished PET study.", "Run tumetry on that study again.", folder)
@@ -152,6 +169,7 @@ def load_analysis(folder: Path) -> PetAnalysis:
         Image(values, grid, "SUV"),
         stored_grid,
         record.acquisition,
+        ct=Image(*read_nifti(folder / CT_FILE), "HU") if with_ct and "ct" in record.inputs else None,
         unknown_voxels=unknown,
         inputs=record.inputs,
         patient_id=record.patient_id,

@@ -13,12 +13,15 @@ from tumetry.mri.analysis import analyse_dce
 from tumetry.nets.backbone import Backbone
 from tumetry.pet.networks import Networks
 from tumetry.report.study import study_report
+from tumetry.ultrasound.analysis import analyse_rf
 from tumetry.workflows.analyze import analyze_study, compare
 from tumetry.workflows.dce_reading import load_dce
 from tumetry.workflows.dce_store import save_dce
 from tumetry.workflows.plan import StudyPlan
 from tumetry.workflows.reading import load_study
 from tumetry.workflows.records import PatientRecord, Placement, StudyRecord
+from tumetry.workflows.rf_reading import load_rf
+from tumetry.workflows.rf_store import save_rf
 from tumetry.workflows.store import load_analysis, save_study
 
 
@@ -54,7 +57,14 @@ class StudyTask:
     def __call__(self) -> None:
         libraries = {name: version(name) for name in ("numpy", "scipy", "pydicom", "nibabel", "openvino")}
         versions = {"tumetry": __version__, "python": platform.python_version(), **libraries}
-        (self._mri if self.plan.mri else self._pet)(self.record().model_copy(update={"versions": versions}))
+        {"PET": self._pet, "MRI": self._mri, "US": self._ultrasound}[self.plan.modality](
+            self.record().model_copy(update={"versions": versions})
+        )
+
+    def _ultrasound(self, record: StudyRecord) -> None:
+        analysis = analyse_rf(load_rf(self.plan, self.settings.band_mhz))
+        finished = {"ultrasound": analysis.measurements, "inputs": analysis.study.inputs}
+        save_rf(self.folder, analysis, record.model_copy(update=finished))
 
     def _mri(self, record: StudyRecord) -> None:
         analysis = analyse_dce(load_dce(self.plan), self.settings.enhancement_pct, self.backbone)

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from tumetry.core.errors import needs_extra
-from tumetry.nets.model import BUILT_IN
+from tumetry.core.organs import Organ
+from tumetry.nets.model import BUILT_IN, Model
 from tumetry.simulate.body import build_body
 from tumetry.simulate.organ_maps import geometric_organs, is_complete
 from tumetry.workflows.anatomy_data import organ_map_files, read_organ_map, real_tumours
@@ -26,7 +27,7 @@ def train_anatomy(
     with needs_extra("train", "training"):
         import torch
 
-        from tumetry.training import anatomy, export, loop, losses
+        from tumetry.training import anatomy, export, loop, losses, networks
 
     data, out, rng = Path(data), Path(out), np.random.default_rng(seed)
     files = organ_map_files(data, held_out=False)
@@ -40,7 +41,7 @@ def train_anatomy(
         progress("Building bodies", done, len(files))
 
     torch.manual_seed(seed)
-    network = anatomy.AnatomyNet()
+    network = networks.CompactUNet(3, 1, len(Organ), anatomy.WIDTHS)
     out.mkdir(parents=True, exist_ok=True)
     history = loop.train(
         network,
@@ -50,7 +51,8 @@ def train_anatomy(
         out / "checkpoint.pt",
         lambda step, done, loss: progress("Training (s)", done * minutes * 60, minutes * 60),
     )
-    export.export_model(network, anatomy.SPEC, out)
+    Model(anatomy.SPEC, out).weights().write_bytes(export.export_network(network, 1, anatomy.PATCH))
+    Model(anatomy.SPEC, out).save_spec()
     shutil.copyfile(BUILT_IN / "card.md", out / "card.md")
     np.savetxt(out / "losses.csv", history, "%.4f", header="loss", comments="")
     (out / "checkpoint.pt").unlink()

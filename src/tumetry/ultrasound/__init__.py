@@ -1,0 +1,1 @@
+"""Quantitative ultrasound: from RF echoes to maps of scatterer properties, and their habitats."""
