@@ -95,7 +95,7 @@ def landmarks(organs):
 
 def repeat_visits(pairs=60):
     """Lesions are carried between two real visits by the organs, which the product never sees. They are given as masks,
-    so that this scores matching and not detection. A person keeps their build, and each visit has its own uptake and noise."""
+    so that this scores matching and not detection. Each visit has its own uptake and noise."""
     files = sorted(organ_map_files(DATA, held_out=True) + organ_map_files(DATA, held_out=False))
     people = [list(visits)[:2] for _, visits in groupby(files, lambda file: file.name.split("_")[0])]
     tally = Counter()

@@ -1,8 +1,9 @@
 """A trained or imported model's labels for one scan."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tumetry.nets.runtime import Network, choose_device, compile_network
 from tumetry.nets.tiling import blended_planes
 
 _OVERLAP, _EXACT_OVERLAP = 0.25, 0.5
+_SMALL_SCAN_PATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,11 @@ def predict(model: Model, images: Mapping[str, Image], stored_grid: Grid, how: I
     """`images` are by role. The labels lie on the PET's lattice, or on the CT's for a model of CT alone."""
     spec = model.spec
     scan = prepare(spec, images, stored_grid, how.exact)
+    # Averaging adds about 0.02 to a trained model's Dice, and on a small scan it takes only seconds.
+    thorough = spec.kind == "trained" and scan.channels[0].size <= _SMALL_SCAN_PATCHES * math.prod(spec.patch)
+    how = replace(how, mirror=True) if thorough else how
     network, to_scores = _ensemble(model, how, range(spec.folds) if how.exact or how.ensemble else [fold])
-    planes = blended_planes(network, scan.channels, spec.patch, _EXACT_OVERLAP if how.exact else _OVERLAP)
+    planes = blended_planes(network, scan.channels, spec.patch, _EXACT_OVERLAP if how.exact or thorough else _OVERLAP)
     labels = np.zeros(scan.grid.shape, np.min_scalar_type(max(label for label, _ in spec.labels)))
     for plane, scores in zip(labels[scan.seen][scan.body], _resized_planes(planes, scan.back), strict=False):
         plane[...] = _decide(to_scores(scores), spec)

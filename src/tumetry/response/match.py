@@ -53,7 +53,7 @@ def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment
     pairs = _pair(before, after)
     links = [*pairs, *_swallowed(before, after, pairs)]
     links += [(i, j) for j, i in _swallowed(after, before, [(j, i) for i, j in links])]
-    # Each lesion that is still alone is looked for in the other scan. It may lead to a lesion there, or to faint uptake.
+    # A lesion that is still alone is looked for in the other scan. It may lead to a lesion there, or to faint uptake.
     sites_before = {
         j: alignment.backward(after.clouds[j]) for j in set(range(len(after.lesions))) - {j for _, j in links}
     }

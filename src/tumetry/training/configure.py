@@ -94,15 +94,14 @@ def _patch_voxels() -> int:
 def _channel(role: str, cases: Sequence[Fingerprint], how: Training) -> Channel:
     if role == "suv" and not how.fixed_windows:
         return Channel(role="suv", normalisation="log1p")
-    if how.fixed_windows:
-        low, high = _PET_CT_WINDOWS[role]
-    else:
+    low, high = _PET_CT_WINDOWS[role]
+    mean, sd = low, high - low
+    if not how.fixed_windows:  # soft tissue and fat are always told apart, and lung or bone if lesions lie there
         hu = np.concatenate([case.ct_hu for case in cases if case.ct_hu is not None])
-        low, high = np.percentile(hu, (15, 97)).round().tolist()
-        low, high = min(low, _PET_CT_WINDOWS["ct"][0]), max(high, 150.0)
-    return Channel.model_validate(
-        {"role": role, "normalisation": "fixed", "low": low, "high": high, "mean": low, "sd": high - low}
-    )
+        lower, mean, upper = np.percentile(hu, (20, 50, 90)).round().tolist()
+        low, high = min(lower, low), max(upper, 130.0)
+        sd = (high - low) / 5
+    return Channel.model_validate({"role": role, "normalisation": "fixed", "low": low, "high": high, "mean": mean, "sd": sd})
 
 
 def _patch(shape: np.ndarray, network: str, side: int | None) -> tuple[int, int, int]:

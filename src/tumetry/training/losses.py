@@ -22,24 +22,26 @@ def weighted_dice_cross_entropy(scores: torch.Tensor, labels: torch.Tensor, weig
 
 
 def dice_cross_entropy(scores: torch.Tensor, labels: torch.Tensor, focus: float = 0.0) -> torch.Tensor:
-    """Soft Dice over the whole batch, which is defined for patches without a lesion. A `focus` of 2 is focal loss."""
+    """Soft Dice plus cross-entropy. A `focus` of 2 makes that the focal loss."""
     log_p, truth = _by_class(scores, labels)
     p, log_p_true = log_p.exp(), (log_p * truth).sum(dim=0)
-    dice = (2 * (p * truth).sum(dim=1) + 1) / ((p + truth).sum(dim=1) + 1)
+    dice = (2 * (p * truth).sum(dim=2) + 1) / ((p + truth).sum(dim=2) + 1)
     return 1 - dice[1:].mean() - ((1 - log_p_true.exp()) ** focus * log_p_true).mean()
 
 
 def tversky_cross_entropy(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     """The breast paper's loss. A missed voxel weighs 0.7, and a false one 0.3."""
     log_p, truth = _by_class(scores, labels)
-    p, found = log_p.exp(), (log_p.exp() * truth).sum(dim=1)
-    index = (found + 1) / (found + 0.7 * (truth.sum(dim=1) - found) + 0.3 * (p.sum(dim=1) - found) + 1)
+    p, found = log_p.exp(), (log_p.exp() * truth).sum(dim=2)
+    index = (found + 1) / (found + 0.7 * (truth.sum(dim=2) - found) + 0.3 * (p.sum(dim=2) - found) + 1)
     return 0.7 * ((1 - index[1:]).clamp(min=0) ** 1.5).mean() - 0.3 * (log_p * truth).sum(dim=0).mean()
 
 
 def _by_class(scores: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    log_p = functional.log_softmax(scores.movedim(1, 0).flatten(1).float().contiguous(), dim=0)
-    return log_p, (labels.flatten() == torch.arange(len(log_p), device=labels.device)[:, None]).float()
+    """As (class, patch, voxel). Each patch is scored alone, so that small tumours count, but slices are pooled."""
+    shape = (scores.shape[1], len(scores) if scores.shape[2] > 1 else 1, -1)
+    log_p = functional.log_softmax(scores.movedim(1, 0).reshape(shape).float().contiguous(), dim=0)
+    return log_p, (labels.reshape(shape[1:]) == torch.arange(len(log_p), device=labels.device)[:, None, None]).float()
 
 
 LOSSES: dict[str, Callable[..., torch.Tensor]] = {

@@ -95,8 +95,10 @@ def _vary(values: torch.Tensor, channel: Channel, rng: np.random.Generator) -> N
         return
     if channel.normalisation == "log1p":
         values.expm1_().clamp_(min=0).pow_(rng.uniform(0.85, 1.15)).mul_(rng.lognormal(0, 0.3)).log1p_()
+    elif channel.role == "suv":
+        values.mul_(rng.lognormal(0, 0.15))
     else:
-        values.mul_(rng.lognormal(0, 0.15 if channel.role == "suv" else 0.05))
+        values.mul_(rng.lognormal(0, 0.08)).add_(rng.normal(0, 5 / max(channel.sd, 50)))
     if rng.random() < 0.3:
         noise = torch.from_numpy(rng.standard_normal(values.shape, np.float32)).to(values.device)
         values.mul_(1 + noise * rng.uniform(0, 0.1))
