@@ -86,3 +86,7 @@ def timed_command(command, **options):
     if process.returncode:
         raise RuntimeError(f"{command} ended with {process.returncode}")
     return time.perf_counter() - start, peak / 1e9
+
+
+def dice(a, b):
+    return 2 * np.count_nonzero(a & b) / (np.count_nonzero(a) + np.count_nonzero(b))

@@ -12,7 +12,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, which halve to
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import numpy as np
-from common import TUMETRY, best_of, timed_command
+from common import TUMETRY, best_of, dice, timed_command
 from nnunet_models import describe, network_of, peer_predictor, write_model
 from speed import WHOLE_BODY, centred, patient
 
@@ -57,12 +57,10 @@ def trained(work, minutes=6):
         )
 
     network = network_of(*PLANS)
-    loop.train(network, draw, losses.weighted_dice_cross_entropy, loop.Schedule(minutes, 2e-3), work / "state.pt")
+    loop.train(
+        network, draw, losses.weighted_dice_cross_entropy, loop.Schedule(minutes, learning_rate=2e-3), work / "state.pt"
+    )
     return write_model(work, *PLANS, weights={name: w.contiguous() for name, w in network.state_dict().items()})
-
-
-def dice(a, b):
-    return 2 * np.count_nonzero(a & b) / (np.count_nonzero(a) + np.count_nonzero(b))
 
 
 def tiles(shape):

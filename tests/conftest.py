@@ -41,4 +41,4 @@ def browser():
         pytest.skip("Chromium is not installed")
     with playwright.sync_playwright() as driver:
         offline = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        yield driver.chromium.launch(executable_path=chromium, args=offline)
+        yield driver.chromium.launch(executable_path=chromium, args=[*offline, "--enable-unsafe-swiftshader"])

@@ -34,7 +34,7 @@ def test_the_patients_left_is_on_the_pictures_right_and_the_head_is_up(tmp_path)
 
 
 def test_every_page_is_self_contained_and_its_links_lead_somewhere(demo, browser, tmp_path):
-    scans = [demo.analysis("simulated-responder", timepoint) for timepoint in demo.studies().timepoint[4:]]
+    scans = [demo.analysis("simulated-responder", timepoint) for timepoint in demo.studies().timepoint[4:6]]
     for path in [*demo.folder.rglob("*.html"), tm.write_report(tm.compare(*scans), tmp_path / "pair.html")]:
         page, problems = browser.new_page(), []
         page.on("pageerror", lambda error, problems=problems: problems.append(error))

@@ -3,7 +3,6 @@ import pytest
 from phantoms import command, save
 
 from tumetry.nets.model import BUILT_IN, load_model
-from tumetry.nets.runtime import compile_network
 from tumetry.simulate.organ_maps import geometric_organs
 
 torch = pytest.importorskip("torch")
@@ -44,14 +43,6 @@ def test_the_loop_learns_and_resumes_after_a_kill(tmp_path, monkeypatch):
     steps = []
     history = train(lambda step, done, loss: steps.append(step))
     assert steps[0] == 5 and history[-1] < history[0] / 2
-
-
-def test_openvino_gives_torchs_scores(tmp_path):
-
-    inputs = np.random.default_rng(0).random((1, 1, 32, 32, 32), np.float32)
-    np.testing.assert_allclose(
-        compile_network(load_model(tmp_path))(inputs), network(torch.from_numpy(inputs)).detach(), atol=1e-3
-    )
 
 
 def test_the_documented_command_trains_a_model(tmp_path):

@@ -7,9 +7,11 @@ from tumetry.core.errors import InputError
 from tumetry.core.version import __version__
 
 if TYPE_CHECKING:
+    from tumetry.editor.server import review
     from tumetry.workflows.analyze import analyze, compare, measure, read_study, segment, write_report
     from tumetry.workflows.demo import demo
     from tumetry.workflows.evaluate import evaluate_agreement, evaluate_masks
+    from tumetry.workflows.export import export
     from tumetry.workflows.fit import fit
     from tumetry.workflows.inspect import inspect
     from tumetry.workflows.models import add_model, list_models, open_model
@@ -28,6 +30,7 @@ __all__ = [
     "demo",
     "evaluate_agreement",
     "evaluate_masks",
+    "export",
     "fit",
     "inspect",
     "list_models",
@@ -36,6 +39,7 @@ __all__ = [
     "open_results",
     "predict",
     "read_study",
+    "review",
     "run",
     "segment",
     "train",
@@ -44,20 +48,21 @@ __all__ = [
 ]
 
 # Each function is imported on first use, so that `import tumetry` and `--help` are instant.
-_WORKFLOWS = {
-    **dict.fromkeys(("analyze", "compare", "measure", "read_study", "segment", "write_report"), "analyze"),
-    **dict.fromkeys(("evaluate_agreement", "evaluate_masks"), "evaluate"),
-    **{name: name for name in ("demo", "fit", "inspect", "run", "train", "train_anatomy")},
-    **dict.fromkeys(("add_model", "list_models", "open_model"), "models"),
-    "predict": "outcome_model",
-    "open_results": "results",
+_MODULES = {
+    **dict.fromkeys(("analyze", "compare", "measure", "read_study", "segment", "write_report"), "workflows.analyze"),
+    **dict.fromkeys(("evaluate_agreement", "evaluate_masks"), "workflows.evaluate"),
+    **{name: f"workflows.{name}" for name in ("demo", "export", "fit", "inspect", "run", "train", "train_anatomy")},
+    **dict.fromkeys(("add_model", "list_models", "open_model"), "workflows.models"),
+    "predict": "workflows.outcome_model",
+    "open_results": "workflows.results",
+    "review": "editor.server",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _WORKFLOWS:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tumetry' has no attribute {name!r}")
-    return getattr(import_module(f"tumetry.workflows.{_WORKFLOWS[name]}"), name)
+    return getattr(import_module(f"tumetry.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

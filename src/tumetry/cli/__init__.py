@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from tumetry.cli import demo, evaluate, fit, inspect, models, predict, run, train, train_anatomy
+from tumetry.cli import demo, evaluate, export, fit, inspect, models, predict, review, run, train, train_anatomy
 from tumetry.cli.console import say_error
 from tumetry.core.errors import InputError
 from tumetry.core.version import __version__
@@ -33,5 +33,5 @@ def main() -> None:
     """Tumour measurements and treatment response from cancer scans. Research software, not a medical device."""
 
 
-for _module in (demo, inspect, run, evaluate, train, fit, predict, models, train_anatomy):
+for _module in (demo, inspect, run, review, export, evaluate, train, fit, predict, models, train_anatomy):
     main.add_command(_module.command)

@@ -7,6 +7,7 @@ import numpy as np
 from tumetry.core.findings import Finding, status_of
 from tumetry.core.grid import Grid
 from tumetry.core.images import Image
+from tumetry.core.studies import SourceSeries
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class DceStudy:
     patient_id: str = ""
     timepoint: str = ""
     study_date: str | None = None
+    source: SourceSeries | None = None
 
     @property
     def early(self) -> Image:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Point = tuple[float, float, float]
+Links = dict[str, dict[int, tuple[int, ...]]]
+"""A reader's matches: by earlier scan and then by lesion, a voxel of each lesion that it was in that scan."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +134,7 @@ class Measurements:
     deauville: int | None
     qpet: float | None
     findings: tuple[Finding, ...]
+    links: Links = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +147,7 @@ class PetAnalysis:
     outlines: dict[int, np.ndarray] = field(repr=False)
     organs: LabelMap = field(repr=False)
     prior: Image | None = field(default=None, repr=False)
+    foci: dict[int, Focus] = field(default_factory=dict, repr=False)
 
     @property
     def lesions(self) -> Lesions:

@@ -10,6 +10,20 @@ from tumetry.core.grid import Grid
 from tumetry.core.images import Image, LabelMap, Segment
 
 
+@dataclass(frozen=True)
+class SourceSeries:
+    """What a DICOM export needs to refer to a scan. `planes` are the UID and position of each slice, as stored."""
+
+    sop_class_uid: str
+    series_uid: str
+    study_uid: str
+    frame_of_reference: str
+    orientation: tuple[float, ...]
+    pixel_spacing_mm: tuple[float, ...]
+    planes: tuple[tuple[str, tuple[float, ...]], ...]
+    frames: tuple[int, ...] = ()  # from 0, in a multi-frame file
+
+
 @dataclass(frozen=True, eq=False)
 class PetStudy:
     """`suv` is in canonical axis order. `stored_grid` is the same lattice as the input had it, for writing masks.
@@ -31,6 +45,16 @@ class PetStudy:
     timepoint: str = ""
     study_date: str | None = None
     person_marks: dict[str, int] = field(default_factory=dict)
+    source: SourceSeries | None = None
+
+    @property
+    def scan_id(self) -> str:
+        return str(self.inputs.get("pet", {}).get("sha256", ""))
+
+    @property
+    def has_mask(self) -> bool:
+        """Whether its lesions were supplied. A stored study has only the mask's provenance."""
+        return self.mask is not None or "mask" in self.inputs
 
     @property
     def images(self) -> dict[str, Image]:

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tumetry.core.errors import InputError
 from tumetry.core.grid import Grid
 from tumetry.core.images import Image
 from tumetry.imaging.regions import box_around, flat_voxels, local_mask
 from tumetry.imaging.resample import resample
+
+_WIDEST_BRUSH_MM = 60
 
 
 def fill_polygons(polygons: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
@@ -21,6 +24,28 @@ def fill_polygons(polygons: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.
         columns = start[edge, 1] + share * (end[edge, 1] - start[edge, 1])
         np.add.at(crossings, (rows[row], np.clip(np.ceil(columns), 0, shape[1]).astype(int)), 1)
     return crossings.cumsum(axis=1)[:, :-1] % 2 == 1
+
+
+def stroke(grid: Grid, points_mm: np.ndarray, radius_mm: float, axis: int | None = None) -> np.ndarray:
+    """The voxels that a brush sweeps through the points. With `axis` it is a disc in one slice, and else a ball."""
+    if not (0 <= radius_mm <= _WIDEST_BRUSH_MM and 0 < len(points_mm) <= 5000 and np.isfinite(points_mm).all()):
+        raise InputError("that is not a brush stroke.", f"Give points, and a radius of up to {_WIDEST_BRUSH_MM} mm.")
+    path, spacing_mm = grid.to_index(points_mm), grid.spacing_mm
+    reach = radius_mm / spacing_mm
+    if axis is not None:
+        path[:, axis], reach[axis] = np.rint(path[0, axis]), 0
+    box = box_around(path.min(axis=0) - reach, path.max(axis=0) + reach, grid.shape)
+    path -= [side.start for side in box]
+    mask = np.zeros([side.stop - side.start for side in box], bool)
+    for start, end in zip(path, [*path[1:], path[-1]], strict=True):
+        near = box_around(np.minimum(start, end) - reach, np.maximum(start, end) + reach, mask.shape)
+        offsets = [(index - at) * mm for index, at, mm in zip(np.ogrid[near], start, spacing_mm, strict=True)]
+        step = (end - start) * spacing_mm
+        along = np.clip(sum(o * s for o, s in zip(offsets, step, strict=True)) / max(step @ step, 1e-9), 0, 1)
+        mask[near] |= sum((o - along * s) ** 2 for o, s in zip(offsets, step, strict=True)) <= radius_mm**2
+    under = np.rint(path).astype(int)  # however small the brush
+    mask[tuple(under[((under >= 0) & (under < mask.shape)).all(axis=1)].T)] = True
+    return flat_voxels(mask, box, grid.shape)
 
 
 def place(voxels: np.ndarray, source: Grid, grid: Grid) -> tuple[np.ndarray, float]:

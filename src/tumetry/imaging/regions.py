@@ -1,5 +1,7 @@
 """Boxes, neighbourhoods and connected pieces."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
@@ -39,6 +41,12 @@ def flat_voxels(mask: np.ndarray, box: Box, shape: tuple[int, ...]) -> np.ndarra
     """The inverse of `local_mask`."""
     index = tuple(along + side.start for along, side in zip(np.nonzero(mask), box, strict=True))
     return np.asarray(np.ravel_multi_index(index, shape))
+
+
+def union(outlines: Iterable[np.ndarray]) -> np.ndarray:
+    """Each is already sorted, so merging is much quicker than `np.unique`."""
+    voxels = np.sort(np.concatenate([np.empty(0, int), *outlines]), kind="stable")
+    return voxels[np.diff(voxels, prepend=-1) > 0]
 
 
 def voxels_by_label(labels: np.ndarray) -> dict[int, np.ndarray]:

@@ -90,38 +90,44 @@ def measure_study(study: PetStudy, segmentation: Segmentation, settings: Setting
         organ = organ or locate(outline.voxels, suv.grid, anatomy, segmentation.organs.values, study.ct)
         lesions.append(measure_lesion(study, outliner, outline, settings, number, organ, reason))
         outlines[number] = outline.voxels
-    counted = Lesions(lesions).counted
-    totals = measure.volume_and_glycolysis(
-        suv, [outlines[lesion.lesion_id] for lesion in counted], study.unknown_voxels
-    )
-    burden, blood_pool = measure.burden(counted, *totals), references.blood_pool_reference(suv, anatomy)
-    fdg = not study.acquisition.other_tracer
-    measurements = Measurements(
+    found = Measurements(
         method=settings.method or segmentation.own_edge or settings.detected_edge,
         origin="automatic" if study.mask is None else "imported",
-        burden=burden,
+        burden=measure.burden((), 0, 0),
         lesions=tuple(lesions),
-        by_method={method: _totals_by(method, accepted, study, settings, liver) for method in METHODS},
+        by_method=totals_by_method(accepted, study, settings, liver),
         liver=liver,
-        blood_pool=blood_pool,
+        blood_pool=references.blood_pool_reference(suv, anatomy),
         spleen_suv_mean=references.organ_suv_mean(anatomy, Organ.SPLEEN),
         marrow_suv_mean=references.organ_suv_mean(anatomy, Organ.BONE, least_ml=10),
         sul_per_suv=sul_per_suv(study.acquisition, settings.lean_mass),
         body_surface_m2=patient_surface_m2(study.acquisition),
-        # From the accepted foci, so that a method's threshold or size rule cannot hide residual disease.
-        deauville=deauville(
-            max((o.maximum for o in accepted), default=None), liver, blood_pool, settings.deauville5_liver_ratio
-        )
-        if fdg
-        else None,
-        qpet=burden.suv_peak / liver.suv_mean if fdg and liver and burden.suv_peak else None,
+        deauville=None,
+        qpet=None,
         findings=(),
     )
-    findings = worst_first(
-        [*study.findings, *segmentation.findings, *study_findings(study, measurements, outlines, anatomy, settings)]
-    )
-    return PetAnalysis(
-        study, settings, replace(measurements, findings=findings), outlines, segmentation.organs, segmentation.prior
+    found = with_totals(found, study, settings, outlines, accepted)
+    findings = [*study.findings, *segmentation.findings, *study_findings(study, found, outlines, anatomy, settings)]
+    foci = {number: outliner.focus for number, outliner in enumerate(outliners, 1)}
+    found = replace(found, findings=worst_first(findings))
+    return PetAnalysis(study, settings, found, outlines, segmentation.organs, segmentation.prior, foci)
+
+
+def with_totals(
+    found: Measurements, study: PetStudy, settings: Settings, outlines: dict[int, np.ndarray], accepted: list[Outliner]
+) -> Measurements:
+    counted, liver = Lesions(found.lesions).counted, found.liver
+    voxels = [outlines[lesion.lesion_id] for lesion in counted]
+    burden = measure.burden(counted, *measure.volume_and_glycolysis(study.suv, voxels, study.unknown_voxels))
+    if study.acquisition.other_tracer:
+        return replace(found, burden=burden)
+    # From the accepted foci, so that a method's threshold or size rule cannot hide residual disease.
+    hottest = max((outliner.maximum for outliner in accepted), default=None)
+    return replace(
+        found,
+        burden=burden,
+        deauville=deauville(hottest, liver, found.blood_pool, settings.deauville5_liver_ratio),
+        qpet=burden.suv_peak / liver.suv_mean if liver and burden.suv_peak else None,
     )
 
 
@@ -131,7 +137,7 @@ def _draw(outliner: Outliner, settings: Settings, liver: Reference | None, given
     if focus.edge is not None and (focus.reason or not settings.method):
         return Outline(focus.edge), focus.reason
     method = "41pct" if focus.reason else settings.method or settings.detected_edge
-    outline = outliner.at(outliner.threshold(method, liver, settings.contrast_weights) or 0.0)
+    outline = outliner.by(method, liver, settings.contrast_weights)
     if not len(outline.voxels):
         shown = outliner.at(0.41 * outliner.maximum).voxels if focus.edge is None else focus.edge
         return Outline(shown if len(shown) else focus.territory), focus.reason or f"below the threshold of {method}"
@@ -175,11 +181,12 @@ def measure_lesion(
     )
 
 
-def _totals_by(
-    method: str, accepted: list[Outliner], study: PetStudy, settings: Settings, liver: Reference | None
-) -> tuple[float, float] | None:
-    if method == "percist" and not liver:
-        return None
-    outlines = [o.at(o.threshold(method, liver, settings.contrast_weights) or 0.0).voxels for o in accepted]
-    least = settings.min_lesion_ml / study.suv.grid.voxel_ml if study.mask is None else 0
-    return measure.volume_and_glycolysis(study.suv, [v for v in outlines if len(v) >= least], study.unknown_voxels)
+def totals_by_method(
+    accepted: list[Outliner], study: PetStudy, settings: Settings, liver: Reference | None
+) -> dict[str, tuple[float, float] | None]:
+    def totals(method: str) -> tuple[float, float]:
+        outlines = [outliner.by(method, liver, settings.contrast_weights).voxels for outliner in accepted]
+        least = 0 if study.has_mask else settings.min_lesion_ml / study.suv.grid.voxel_ml
+        return measure.volume_and_glycolysis(study.suv, [v for v in outlines if len(v) >= least], study.unknown_voxels)
+
+    return {method: totals(method) if liver or method != "percist" else None for method in METHODS}

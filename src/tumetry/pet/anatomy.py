@@ -35,6 +35,13 @@ class Anatomy:
     suv: Image
     probabilities: np.ndarray
 
+    @classmethod
+    def of_organs(cls, organs: LabelMap) -> "Anatomy":
+        """Enough to tell regions of the body by, from a stored organ map. It has no uptake."""
+        grid = organs.grid.respaced(8.0)
+        labels = resample_labels(organs.values, organs.grid, grid)
+        return cls(Image(np.zeros(grid.shape), grid, "SUV"), labels == np.arange(len(Organ)).reshape(-1, 1, 1, 1))
+
     @property
     def grid(self) -> Grid:
         return self.suv.grid

@@ -15,6 +15,10 @@ from tumetry.pet.breast import OTHER_FOCUS
 from tumetry.pet.detect import DOUBTFUL
 
 DIFFUSE_SPLEEN = "diffuse spleen"
+EDITABLE = (
+    *("no_liver_reference", "liver_suv_out_of_range", "no_blood_pool_reference", "diffuse_marrow", "invalid_voxels"),
+    *("lesion_at_edge", "doubtful_lesion", "doubtful_exclusion", "outline_limited", "diffuse_spleen"),
+)
 _EXPECTED_ML = {Organ.BRAIN: 20, Organ.HEART: 60, Organ.LIVER: 150, Organ.KIDNEY: 20, Organ.BLADDER: 3}
 
 
@@ -45,7 +49,7 @@ def study_findings(
 ) -> Iterator[Finding]:
     yield from acquisition_findings(study.acquisition)
     yield from _reference_findings(study, found, anatomy)
-    yield from _voxel_findings(study, Lesions(found.lesions).counted, outlines)
+    yield from editable_findings(study, found, outlines)
     if study.mask is None:
         yield from _detection_findings(study, Lesions(found.lesions), anatomy, settings)
     elif emptied := Lesions(found.lesions).excluded:
@@ -53,6 +57,14 @@ def study_findings(
             f"{_named(emptied, 'Lesion')} of the mask never reach the threshold of {found.method}, and add no volume."
         )
         yield Finding("mask_below_threshold", "warning", message, "Leave out --method to measure the mask as drawn.")
+
+
+def editable_findings(study: PetStudy, found: Measurements, outlines: dict[int, np.ndarray]) -> Iterator[Finding]:
+    """Those that a reader's edits can bring or take away."""
+    foci = Lesions(found.lesions)
+    yield from _liver_findings(study, found)
+    yield from _voxel_findings(study, foci.counted, outlines)
+    yield from _doubts(foci)
 
 
 def _named(lesions: Iterable[Lesion], word: str) -> str:
@@ -69,6 +81,9 @@ def _reference_findings(study: PetStudy, found: Measurements, anatomy: Anatomy) 
     if not 0.1 <= typical <= 4:
         message = f"The typical SUV in the body is {typical:.3g}, where about 0.3 to 1.5 is usual."
         yield Finding("implausible_suv", "warning", message, "Check the units, weight, dose and times.")
+
+
+def _liver_findings(study: PetStudy, found: Measurements) -> Iterator[Finding]:
     if not found.liver:
         message = "No liver sphere could be placed, so there is no Deauville score, qPET or PERCIST threshold."
         yield Finding("no_liver_reference", "info", message)
@@ -110,13 +125,24 @@ def _voxel_findings(study: PetStudy, counted: Lesions, outlines: dict[int, np.nd
         yield Finding("invalid_voxels", "warning", message, "Check the reconstruction or the conversion.")
     if cut:
         message = f"{_named(cut, 'Lesion')}: cut by the edge of the scan, so the volume may be too low."
-        yield Finding("lesion_at_edge", "warning" if study.mask is None else "info", message)
+        yield Finding("lesion_at_edge", "info" if study.has_mask else "warning", message)
 
 
 def _detection_findings(study: PetStudy, foci: Lesions, anatomy: Anatomy, settings: Settings) -> Iterator[Finding]:
     if study.acquisition.other_tracer:
         message = f"Automatic detection was built for FDG, and this tracer is {study.acquisition.tracer or 'another'}."
         yield Finding("tracer_not_fdg", "warning", message, "Check every focus, or give a mask.")
+    if settings.detector != "foci" and not (Organ.KIDNEY in anatomy.voxels and Organ.BLADDER in anatomy.voxels):
+        yield Finding("no_ureter_zone", "info", "The kidneys or bladder are not in view, so there is no ureter zone.")
+    if settings.primary_in_breast:
+        if others := [focus for focus in foci if focus.reason == OTHER_FOCUS]:
+            message = f"{_named(others, 'Focus')}: suspicious, but not the primary breast tumour."
+            yield Finding("other_foci", "warning", message, "They may be nodes, metastases or a second tumour.")
+        if not foci.counted:
+            yield Finding("no_breast_tumour", "info", "No tumour was found in the breast.")
+
+
+def _doubts(foci: Lesions) -> Iterator[Finding]:
     if unsure := [f for f in foci.counted if f.confidence is not None and f.confidence < DOUBTFUL[1]]:
         message = f"{_named(unsure, 'Lesion')}: counted, but may be normal uptake."
         yield Finding("doubtful_lesion", "warning", message, "Look before using the totals.")
@@ -129,11 +155,3 @@ def _detection_findings(study: PetStudy, foci: Lesions, anatomy: Anatomy, settin
     if any(lesion.name == DIFFUSE_SPLEEN for lesion in foci.counted):
         message = "The spleen is over 150% of the liver, and is counted as diffusely involved."
         yield Finding("diffuse_spleen", "warning", message, "Growth factors and infection can look the same.")
-    if settings.detector != "foci" and not (Organ.KIDNEY in anatomy.voxels and Organ.BLADDER in anatomy.voxels):
-        yield Finding("no_ureter_zone", "info", "The kidneys or bladder are not in view, so there is no ureter zone.")
-    if settings.primary_in_breast:
-        if others := [focus for focus in foci if focus.reason == OTHER_FOCUS]:
-            message = f"{_named(others, 'Focus')}: suspicious, but not the primary breast tumour."
-            yield Finding("other_foci", "warning", message, "They may be nodes, metastases or a second tumour.")
-        if not foci.counted:
-            yield Finding("no_breast_tumour", "info", "No tumour was found in the breast.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from tumetry.core.images import Image
 from tumetry.core.lesions import Burden, Lesion
-from tumetry.imaging.regions import longest_distance_mm
+from tumetry.imaging.regions import longest_distance_mm, union
 
 PEAK_RADIUS_MM = (3000 / (4 * np.pi)) ** (1 / 3)  # a sphere of 1 mL
 
@@ -54,7 +54,7 @@ def suv_mean(suv: Image, voxels: np.ndarray, unknown: np.ndarray) -> float:
 
 def volume_and_glycolysis(suv: Image, outlines: Sequence[np.ndarray], unknown: np.ndarray) -> tuple[float, float]:
     """MTV in mL and TLG in g, taking 1 g per mL. A voxel in two outlines counts once."""
-    voxels = np.unique(np.concatenate([np.empty(0, int), *outlines]))
+    voxels = union(outlines)
     mtv_ml = len(voxels) * suv.grid.voxel_ml
     return mtv_ml, mtv_ml * suv_mean(suv, voxels, unknown)
 

@@ -31,6 +31,7 @@ class Outliner:
         self.suv, self.focus = suv, focus
         self.box, self.territory = local_mask(focus.territory, suv.grid, _SHELL_MM[1])
         self.values = suv.values[self.box]
+        self._drawn: dict[float, Outline] = {}
         self.inside = suv.values.take(focus.territory)
         self.maximum = float(self.inside.max())
 
@@ -73,8 +74,14 @@ class Outliner:
         of_core, of_background = contrast_weights or (0.5, 0.5)
         return min(of_core * float(core.mean()) + of_background * self.background, self.maximum)
 
-    def at(self, threshold_suv: float) -> Outline:
-        used = max(threshold_suv, self.floor)
+    def by(self, method: str, liver: Reference | None, contrast_weights: tuple[float, float] | None) -> Outline:
+        threshold_suv = self.threshold(method, liver, contrast_weights) or 0.0
+        if threshold_suv not in self._drawn:
+            self._drawn[threshold_suv] = self.at(threshold_suv)
+        return self._drawn[threshold_suv]
+
+    def at(self, threshold_suv: float, floored: bool = True) -> Outline:
+        used = max(threshold_suv, self.floor) if floored else threshold_suv
         hot = self.values >= np.float32(used)
         mask = hot & self.territory
         limits = ["background floor"] * (used > threshold_suv)

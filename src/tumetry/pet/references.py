@@ -33,7 +33,11 @@ def liver_reference(suv: Image, anatomy: Anatomy, lesion_voxels: np.ndarray | No
         np.flatnonzero(largest_piece(depth_mm >= max(depth_mm.max() - 6, clearance_mm)))
     )
     centre = points[np.linalg.norm(points - points.mean(axis=0) - (-6, 0, 0), axis=1).argmin()]
-    return _reference(suv, centre, LIVER_RADIUS_MM, lambda offset: np.linalg.norm(offset, axis=1) <= LIVER_RADIUS_MM)
+    return liver_sphere(suv, centre)
+
+
+def liver_sphere(suv: Image, centre_mm: np.ndarray) -> Reference | None:
+    return _reference(suv, centre_mm, LIVER_RADIUS_MM, lambda offset: np.linalg.norm(offset, axis=1) <= LIVER_RADIUS_MM)
 
 
 def blood_pool_reference(suv: Image, anatomy: Anatomy) -> Reference | None:

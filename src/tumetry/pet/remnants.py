@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tumetry.core.edits import BY_READER
 from tumetry.core.lesions import Focus, Lesion, PetAnalysis
 from tumetry.core.organs import Organ
 from tumetry.pet.analysis import measure_lesion
@@ -10,12 +11,12 @@ from tumetry.pet.detect import NORMAL_UPTAKE, focus_near
 from tumetry.pet.outline import Outliner
 
 _REACH_MM = 7.0  # about the error of alignment; any more takes in the neighbours
-_NEVER_TUMOUR = {NORMAL_UPTAKE[organ] for organ in AVID_ORGANS}
+_NEVER_TUMOUR = {BY_READER, *(NORMAL_UPTAKE[organ] for organ in AVID_ORGANS)}
 
 
 def uptake_at_site(analysis: PetAnalysis, site_mm: np.ndarray, known: Lesion) -> Lesion | None:
     """What stands out among these points, with id 0 if undetected. A reader's mask is never added to."""
-    if analysis.measurements.origin != "automatic":
+    if analysis.study.has_mask:
         return None
     suv = analysis.study.suv
     if host := _host(analysis, site_mm):
@@ -31,7 +32,7 @@ def uptake_at_site(analysis: PetAnalysis, site_mm: np.ndarray, known: Lesion) ->
         return None
     outliner = Outliner(suv, Focus(np.setdiff1d(focus.territory, np.concatenate([np.empty(0, int), *taken]))))
     method = analysis.measurements.method if analysis.measurements.method in ("50pct", "contrast") else "41pct"
-    outline = outliner.at(outliner.threshold(method, None, analysis.settings.contrast_weights) or 0.0)
+    outline = outliner.by(method, None, analysis.settings.contrast_weights)
     if not len(outline.voxels):
         return None
     remnant = measure_lesion(analysis.study, outliner, outline, analysis.settings, 0, known.organ)

@@ -24,11 +24,13 @@ _RULES: dict[str, Callable[[criteria.Evidence], Verdict]] = {
 }
 
 
-def compare_scans(earlier: PetAnalysis, later: PetAnalysis, look_at: LookAt) -> Response:
+def compare_scans(
+    earlier: PetAnalysis, later: PetAnalysis, look_at: LookAt, alignment: Alignment | None = None
+) -> Response:
     if strangers := different_people(earlier, later):
         return _undecided(earlier, later, dict.fromkeys(QUANTITIES, Delta(None, None)), 0.0, [strangers])
     findings = list(comparability_findings(earlier, later))
-    alignment = align(earlier, later)
+    alignment = alignment or align(earlier, later)
     if alignment.failed:
         message = f"The scans could not be aligned (score {alignment.score:.2f}), so lesions were not matched."
         findings.append(

@@ -53,6 +53,8 @@ def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment
     pairs = _pair(before, after)
     links = [*pairs, *_swallowed(before, after, pairs)]
     links += [(i, j) for j, i in _swallowed(after, before, [(j, i) for i, j in links])]
+    stated = _stated(earlier, later)
+    links = [(i, j) for i, j in links if j not in stated] + [(i, j) for j, own in stated.items() for i in own]
     # A lesion that is still alone is looked for in the other scan. It may lead to a lesion there, or to faint uptake.
     sites_before = {
         j: alignment.backward(after.clouds[j]) for j in set(range(len(after.lesions))) - {j for _, j in links}
@@ -61,7 +63,9 @@ def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment
         i: look_at(later, before.clouds[i], before.lesions[i])
         for i in set(range(len(before.lesions))) - {i for i, _ in links}
     }
-    precursors = {j: look_at(earlier, site, after.lesions[j]) for j, site in sites_before.items()}
+    ruled_out = [after.lesions[j] for j in stated]
+    remnants = {i: None if found in ruled_out else found for i, found in remnants.items()}
+    precursors = {j: look_at(earlier, site, after.lesions[j]) for j, site in sites_before.items() if j not in stated}
     links += [(i, after.lesions.index(found)) for i, found in remnants.items() if found and found.lesion_id]
     links += [(before.lesions.index(found), j) for j, found in precursors.items() if found and found.lesion_id]
 
@@ -83,6 +87,8 @@ def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment
             matches.append(Match(fate, tuple(before.lesions[i] for i in old), tuple(after.lesions[j] for j in new)))
         elif len(old):
             _add(matches, _gone(before.lesions[old[0]], before.centres[old[0]], later, remnants[int(old[0])]))
+        elif new[0] in stated:
+            matches.append(Match("new", (), (after.lesions[new[0]],)))
         else:
             lesion = after.lesions[new[0]]
             _add(
@@ -90,6 +96,17 @@ def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment
                 _appeared(lesion, sites_before[int(new[0])].mean(axis=0), earlier, later, precursors[int(new[0])]),
             )
     return tuple(matches)
+
+
+def _stated(earlier: PetAnalysis, later: PetAnalysis) -> dict[int, list[int]]:
+    """A reader's matches, by place among the counted lesions. One whose partners are all gone is void."""
+    told, stated = later.measurements.links.get(earlier.study.scan_id, {}), {}
+    for j, lesion in enumerate(later.lesions.counted):
+        if (voxels := told.get(lesion.lesion_id)) is not None:
+            outlines = (earlier.outlines[other.lesion_id] for other in earlier.lesions.counted)
+            partners = [i for i, outline in enumerate(outlines) if np.isin(voxels, outline).any()]
+            stated |= {j: partners} if partners or not voxels else {}
+    return stated
 
 
 def _add(matches: list[Match], match: Match) -> None:

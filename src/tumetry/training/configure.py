@@ -101,7 +101,9 @@ def _channel(role: str, cases: Sequence[Fingerprint], how: Training) -> Channel:
         lower, mean, upper = np.percentile(hu, (20, 50, 90)).round().tolist()
         low, high = min(lower, low), max(upper, 130.0)
         sd = (high - low) / 5
-    return Channel.model_validate({"role": role, "normalisation": "fixed", "low": low, "high": high, "mean": mean, "sd": sd})
+    return Channel.model_validate(
+        {"role": role, "normalisation": "fixed", "low": low, "high": high, "mean": mean, "sd": sd}
+    )
 
 
 def _patch(shape: np.ndarray, network: str, side: int | None) -> tuple[int, int, int]:

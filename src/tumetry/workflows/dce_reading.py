@@ -13,7 +13,7 @@ from tumetry.core.images import Image
 from tumetry.imaging.regions import box_around
 from tumetry.io.dicom.pixels import read_pixels
 from tumetry.io.dicom.series import Series
-from tumetry.io.dicom.stack import Stack, stack_series
+from tumetry.io.dicom.stack import Stack, source_series, stack_series
 from tumetry.io.dicom.trial_box import TrialBox
 from tumetry.io.dicom.values import moment, number
 from tumetry.io.images import is_picture, read_frames, read_picture
@@ -28,6 +28,7 @@ _UNIT = "signal"
 def load_dce(plan: StudyPlan) -> DceStudy:
     request, findings, box = plan.request, list(plan.findings), plan.trial_box
     stated = request.phases or (box.phases if box else ())
+    series = None
     if isinstance(plan.mri, Path):
         frames, stored_grid = read_picture(plan.mri) if is_picture(plan.mri) else read_frames(plan.mri)
         with blaming(plan.mri):
@@ -41,6 +42,7 @@ def load_dce(plan: StudyPlan) -> DceStudy:
         stacks, numbers, more = prepare_exam(plan.mri, stated)
         read = [read_pixels(stack, np.ones(len(stack.slices))) for stack in stacks]
         volumes, stored_grid = [values for values, _ in read], stacks[0].grid
+        series = source_series(stacks[1])
         digest = hashlib.sha256("".join(digest for _, digest in read).encode()).hexdigest()
         inputs = {
             "mri": {
@@ -83,6 +85,7 @@ def load_dce(plan: StudyPlan) -> DceStudy:
         patient_id=request.patient_id,
         timepoint=request.timepoint,
         study_date=request.study_date.isoformat() if request.study_date else None,
+        source=series,
     )
 
 

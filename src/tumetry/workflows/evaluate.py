@@ -14,6 +14,7 @@ from tumetry.core.grid import Grid, reorient
 from tumetry.core.images import Image
 from tumetry.evaluation.masks import ReferenceLesion, detection, overlap
 from tumetry.evaluation.summary import METRICS, describe, stratify
+from tumetry.imaging.regions import union
 from tumetry.io.atomic import write_text
 from tumetry.io.cells import number_column
 from tumetry.io.images import image_stem, is_image_file
@@ -47,7 +48,7 @@ class _Case:
 
     def on(self, grid: Grid) -> np.ndarray:
         segments, _ = read_mask(self.path / "lesions.nii.gz" if self.stored else self.path, grid, None, self.structures)
-        return np.unique(np.concatenate([np.empty(0, int), *(segment.voxels for segment in segments)]))
+        return union(segment.voxels for segment in segments)
 
 
 @dataclass
@@ -127,7 +128,7 @@ def _cases(path: Path) -> dict[tuple[str, str], _Case]:
         cases = {
             (s.record.patient_id, s.record.timepoint): _Case(path / s.folder, stored=True)
             for s in Cohort.read(path).studies
-            if not s.record.error
+            if s.record.measurements
         }
     elif path.is_dir():
         cases = {

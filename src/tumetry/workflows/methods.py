@@ -36,8 +36,15 @@ _SOURCES = {
 def methods_text(records: Sequence[StudyRecord], compared: bool) -> str:
     pet, mri = _pet_text([record for record in records if record.modality == "PET"], compared), _mri_text(records)
     return "# Methods\n\n" + (
-        "\n".join(filter(None, (_ultrasound_text(records), mri, pet))) or "No study has been analysed.\n"
+        "\n".join(filter(None, (_ultrasound_text(records), mri, _review_text(records), pet)))
+        or "No study has been analysed.\n"
     )
+
+
+def _review_text(records: Sequence[StudyRecord]) -> str:
+    readers = [record.review.reader for record in records if record.review and record.signed]
+    text = f"{len(readers)} of {len(records)} studies were reviewed, corrected where needed, and signed"
+    return f"{text} by {len(set(readers))} reader(s).\n" * bool(readers)
 
 
 def _ultrasound_text(records: Sequence[StudyRecord]) -> str:
@@ -98,7 +105,7 @@ def _pet_text(records: Sequence[StudyRecord], compared: bool) -> str:
     )
     if count := sum("organs" in record.inputs for record, _ in done):
         text.append(f"Supplied organ masks took precedence{share(count)}.")
-    for (origin, method, settings), count in Counter((m.origin, m.method, _choices(r)) for r, m in done).items():
+    for (origin, method, settings), count in Counter((r.first_origin, m.method, _choices(r)) for r, m in done).items():
         preset, least_ml = settings
         edge = (
             f"outlined at {METHODS[method]}, within a floor tied to the local background" if method in METHODS else ""

@@ -284,7 +284,7 @@ def _settings(cohort: Cohort) -> dict[str, str]:
                 for name in ("preset", "lean_mass", "contrast_weights", "deauville5_liver_ratio")
             }
             used |= {"method": record.measurements.method, "smoothing": record.settings.smooth_fwhm_mm or None}
-            used |= {"lesions": record.models.get("lesions", record.measurements.origin)}
+            used |= {"lesions": record.models.get("lesions", record.first_origin)}
             for name, value in used.items():
                 seen.setdefault(name, set()).add(str(value))
     return {name: " and ".join(sorted(values)) for name, values in seen.items()}

@@ -17,7 +17,7 @@ from tumetry.imaging.regions import smooth
 from tumetry.io.dicom.pet_header import read_pet_header
 from tumetry.io.dicom.pixels import read_pixels
 from tumetry.io.dicom.series import Series
-from tumetry.io.dicom.stack import Stack, stack_series
+from tumetry.io.dicom.stack import Stack, source_series, stack_series
 from tumetry.io.images import file_sha256, image_file_header, read_image_file
 from tumetry.io.masks import read_mask
 from tumetry.io.organ_masks import read_organs
@@ -32,14 +32,16 @@ _HIGHEST_TYPICAL_SUV = 100
 def load_study(plan: StudyPlan, settings: Settings) -> PetStudy:
     if plan.error or plan.pet is None:
         raise plan.error or ValueError("a plan needs a PET or an error")
-    request = plan.request
+    request, source = plan.request, None
     if isinstance(plan.pet, Series):
         stack, conversion = prepare_series(plan.pet, request)
         values, digest = read_pixels(stack, conversion.factors)
         stored_grid, inputs = stack.grid, {"pet": _series_provenance(plan.pet, digest)}
+        source = source_series(stack)
     else:
         values, stored_grid, conversion = _read_pet_file(plan.pet, request)
         inputs = {"pet": file_provenance(plan.pet)}
+    inputs["pet"] |= {"frame": request.frame} if request.frame else {}
     findings = [*plan.findings, *conversion.findings]
     values, grid = reorient(values, stored_grid)
     unknown = np.empty(0, int) if np.isfinite(values.sum()) else np.flatnonzero(~np.isfinite(values))
@@ -91,6 +93,7 @@ def load_study(plan: StudyPlan, settings: Settings) -> PetStudy:
         timepoint=request.timepoint,
         study_date=request.study_date.isoformat() if request.study_date else None,
         person_marks=_person_marks(plan),
+        source=source,
     )
 
 

@@ -14,6 +14,7 @@ from tumetry.core.findings import Finding, status_of
 from tumetry.core.lesions import Measurements
 from tumetry.core.rf import RfMeasurements
 from tumetry.core.settings import Settings
+from tumetry.core.studies import SourceSeries
 from tumetry.io.atomic import write_text
 
 FORMAT_VERSION = 1
@@ -42,6 +43,22 @@ class Placement(pydantic.BaseModel, frozen=True):
     superseded: bool = False
 
 
+class Reviewed(pydantic.BaseModel, frozen=True):
+    """`folder` holds the trail, and the automatic results: `run`, which the numbers come from, and the latest."""
+
+    folder: str
+    run: str
+    latest_run: str
+    trail_bytes: int
+    edited: bool
+    reader: str = ""
+    signed_at: str = ""
+
+
+class SeriesRecord(Record, frozen=True):
+    source: SourceSeries
+
+
 class StudyRecord(Record, frozen=True):
     """A study's `result.json`, or its `failure.json`, which has `error` in place of measurements."""
 
@@ -64,6 +81,23 @@ class StudyRecord(Record, frozen=True):
     # NIfTI holds its affine in 32 bits, which is too coarse to give the same numbers again.
     grid_affine: list[list[float]] = []
     frame_of_reference: str = ""
+    review: Reviewed | None = None
+
+    @property
+    def found(self) -> Measurements | DceMeasurements | RfMeasurements | None:
+        return self.measurements or self.mri or self.ultrasound
+
+    def with_found(self, found: Measurements | DceMeasurements | RfMeasurements) -> "StudyRecord":
+        return self.model_copy(update={{"PET": "measurements", "MRI": "mri", "US": "ultrasound"}[self.modality]: found})
+
+    @property
+    def signed(self) -> bool:
+        return bool(self.review and self.review.signed_at)
+
+    @property
+    def first_origin(self) -> str:
+        """Where its lesions came from, before any review."""
+        return "imported" if "mask" in self.inputs else "automatic"
 
     @property
     def scan(self) -> dict[str, str | int]:
@@ -72,8 +106,7 @@ class StudyRecord(Record, frozen=True):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        found = self.measurements or self.mri or self.ultrasound
-        return found.findings if found else (self.error,) if self.error else ()
+        return self.found.findings if self.found else (self.error,) if self.error else ()
 
     @property
     def status(self) -> str:
@@ -96,10 +129,14 @@ R = TypeVar("R", bound=Record)
 def read_record(kind: type[R], path: Path) -> R | None:
     """None if the file is absent or damaged, so that it is made again. One from a later release is never touched."""
     try:
-        data = path.read_bytes()
-        return kind.model_validate_json(data)
+        return parse_record(kind, path.read_bytes(), path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def parse_record(kind: type[R], data: bytes, path: Path) -> R | None:
+    try:
+        return kind.model_validate_json(data)
     except pydantic.ValidationError as error:
         if any(problem["loc"] == ("format_version",) for problem in error.errors()):
             cause = (

@@ -11,6 +11,7 @@ from tumetry.core.findings import Finding, status_of
 from tumetry.core.lesions import Burden, Lesion
 from tumetry.core.rf import RF_FEATURES
 from tumetry.core.settings import METHODS
+from tumetry.workflows.records import StudyRecord
 from tumetry.workflows.store import Stored
 
 Row = dict[str, Any]
@@ -50,6 +51,7 @@ COLUMNS = {
         "status",
         "reason",
         "folder",
+        *("review", "reader", "signed_at", "automatic_folder"),
         "method",
         *MEASURES,
         *DCE_MEASURES,
@@ -63,7 +65,18 @@ COLUMNS = {
     ),
     "lesions": (*_STUDY, "lesion_id", "track_id", *(f.name for f in fields(Lesion)[1:])),
     "response": (
-        *(*_PAIR, "modality", "status", "reason", *_RULES, "deauville", "new_lesions", "vanished_lesions", *_DELTAS),
+        *(
+            *_PAIR,
+            "modality",
+            "status",
+            "reason",
+            "review",
+            *_RULES,
+            "deauville",
+            "new_lesions",
+            "vanished_lesions",
+            *_DELTAS,
+        ),
         *_DCE_CHANGES.values(),
         *("same_quadrant", "mtv_ratio", "alignment_score", "review_rank", *(f"{rule}_rule" for rule in _RULES)),
     ),
@@ -81,6 +94,11 @@ def _status(findings: tuple[Finding, ...]) -> Row:
     return {"status": status_of(findings), "reason": " ".join(told)}
 
 
+def _review_cell(*records: StudyRecord) -> Row:
+    edited = any(record.review and record.review.edited for record in records)
+    return {"review": "signed" if all(record.signed for record in records) else "edited" if edited else ""}
+
+
 def _times(value: float | None, factor: float | None) -> float | None:
     return None if value is None or factor is None else value * factor
 
@@ -88,7 +106,10 @@ def _times(value: float | None, factor: float | None) -> float | None:
 def study_row(study: Stored) -> Row:
     record, acquisition = study.record, study.record.acquisition
     row = {name: getattr(record, name) for name in (*_STUDY, "study_date", "modality")}
-    row |= _status(record.findings) | {"folder": study.folder}
+    row |= _status(record.findings) | {"folder": study.folder} | _review_cell(record)
+    if review := record.review:
+        row |= {"reader": review.reader, "signed_at": review.signed_at}
+        row["automatic_folder"] = f"{review.folder}/{review.latest_run}"
     if record.ultrasound:
         low, high = record.ultrasound.band_mhz
         return row | record.ultrasound.features | {"band_low_mhz": low, "band_high_mhz": high}
@@ -140,12 +161,15 @@ def pair_cells(patient_id: str, response: Response, first_visit: str) -> Row:
     return dict(zip(_PAIR, (patient_id, response.baseline, response.followup, reference), strict=True))
 
 
-def response_row(response: Response, study_findings: tuple[Finding, ...]) -> Row:
+def response_row(response: Response, *records: StudyRecord) -> Row:
     """A response is no surer than the two studies behind it."""
     row = _status(response.findings)
-    if row["status"] == "ok" and status_of(study_findings) != "ok":
-        row = {"status": "review", "reason": "A study behind this response needs review."}
-    row |= {
+    decided = any(getattr(response, rule).category for rule in _RULES)
+    if any(record.status != "ok" for record in records):
+        row = {"status": "review", "reason": row["reason"] or "A study behind this response needs review."}
+    elif decided and all(record.signed for record in records):
+        row["status"] = "ok"
+    row |= _review_cell(*records) | {
         name: getattr(response, name)
         for name in ("deauville", "new_lesions", "vanished_lesions", "same_quadrant", "mtv_ratio")
     }
@@ -192,7 +216,7 @@ def dce_response_rows(studies: list[Stored]) -> Iterator[Row]:
             for name, column in _DCE_CHANGES.items():
                 delta = Delta(getattr(before.enhancement, name), getattr(after.enhancement, name))
                 row[column] = delta.percent if column.endswith("pct") else delta.absolute
-            yield row | {"review_priority": float(row["status"] != "ok")}
+            yield row | _review_cell(earlier, record) | {"review_priority": float(row["status"] != "ok")}
 
 
 def visit_prefixes(studies: list[Stored]) -> dict[str, str]:

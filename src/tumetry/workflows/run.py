@@ -13,17 +13,19 @@ from tumetry.core.findings import Finding
 from tumetry.core.version import METHOD_VERSION
 from tumetry.pet.networks import Networks
 from tumetry.workflows import store
-from tumetry.workflows.dce_store import DCE_FILES, write_visits_report
+from tumetry.workflows.dce_store import DCE_FILES
 from tumetry.workflows.discover import discover, nothing_found
 from tumetry.workflows.execute import Executor, Failure, executor
 from tumetry.workflows.options import Options
+from tumetry.workflows.patients import compare_patients
 from tumetry.workflows.plan import StudyPlan, short_hash
 from tumetry.workflows.progress import Progress, silent
-from tumetry.workflows.records import FolderRecord, PatientRecord, StudyRecord, read_record
+from tumetry.workflows.records import FolderRecord, StudyRecord, read_record
 from tumetry.workflows.results import Results, RunSummary
+from tumetry.workflows.reviews import follow_scans, publish_all, report_folders
 from tumetry.workflows.rf_store import RF_FILES
-from tumetry.workflows.summarise import Cohort, order_obstacle, patient_key, write_summaries
-from tumetry.workflows.tasks import PatientTask, StudyTask, planned_record
+from tumetry.workflows.summarise import write_summaries
+from tumetry.workflows.tasks import StudyTask, planned_record
 
 Inputs = str | Path | Sequence[str | Path]
 
@@ -48,7 +50,7 @@ def run(
     if any(path.exists() and out.exists() and path.samefile(out) for path in paths):
         raise InputError("the results would be written into the input.", "Choose another -o.", out)
     fresh = not out.exists()
-    with store.writing(out):
+    with store.writing(out, wait_s=3):  # a review holds it for a moment after each edit
         try:
             found = discover(paths, chosen.request, out / store.STATE / "headers.sqlite", progress)
             if not found.plans:
@@ -65,7 +67,9 @@ def run(
                 _run_studies(found.plans, chosen, out, pool, summary, log, progress)
                 _run_patients(out, pool, summary, log, progress)
         finally:  # also after Ctrl-C, so that the tables show all that is done
-            write_summaries(out)
+            summary.failures |= publish_all(out, chosen.backbone)
+            for folder in report_folders(out):
+                write_summaries(folder)
         log(f"run ended: {summary}")
     return Results(out, summary)
 
@@ -117,6 +121,10 @@ def _run_studies(
             log(f"{task.name}: done")
         progress("Studies", done, len(todo))
     _mark_superseded(out, set(folders.values()))
+    if set_aside := follow_scans(out, set(folders.values())):
+        summary.findings += tuple(set_aside)
+        FolderRecord(findings=summary.findings).save(out / store.STATE / "folder.json")
+    publish_all(out, options.backbone)
 
 
 def _baselines(plans: list[StudyPlan], stored: list[store.Stored]) -> dict[str, str]:
@@ -141,10 +149,11 @@ def _reuse(task: StudyTask) -> bool:
 
 
 def _record_failure(task: StudyTask, failure: Failure, summary: RunSummary, log: Callable[[str], None]) -> None:
-    """An older result stays on disk, so that a slip in a manifest loses nothing."""
+    """An older result stays on disk, so that a slip in a manifest loses nothing. A signed one stays in the tables."""
     error = failure.error
     finding = Finding(failure.code, "error", error.cause[:1].upper() + error.cause[1:], error.remedy)
-    task.record().model_copy(update={"error": finding}).save(task.folder / "failure.json")
+    if not ((older := read_record(StudyRecord, task.folder / "result.json")) and older.signed):
+        task.record().model_copy(update={"error": finding}).save(task.folder / "failure.json")
     summary.failures[task.name] = error
     log(f"{task.name}: failed: {error.cause} {failure.trace}")
 
@@ -173,30 +182,8 @@ def _mark_superseded(out: Path, current: set[str]) -> None:
 def _run_patients(
     out: Path, pool: Executor, summary: RunSummary, log: Callable[[str], None], progress: Progress
 ) -> None:
-    todo = []
-    for patient in Cohort.read(out).patients:
-        if exams := patient.visits("MRI"):
-            write_visits_report(out, exams[:1] if order_obstacle(exams) else exams)
-        if not (studies := patient.visits("PET")):
-            continue
-        patient_id = patient.record.patient_id
-        folder, visits = (out / studies[0].folder).parent, tuple(out / s.folder for s in studies if not s.record.error)
-        task = PatientTask(patient_id, folder, visits, patient_key(studies))
-        record = read_record(PatientRecord, folder / "response.json")
-        if record and record.key == task.key and record.responses and (folder / "report.html").exists():
-            continue
-        for stale in ("response.json", "report.html"):
-            (folder / stale).unlink(missing_ok=True)
-        if obstacle := order_obstacle(studies):
-            PatientRecord(patient_id=patient_id, key=task.key, findings=(obstacle,)).save(folder / "response.json")
-        elif len(visits) > 1:
-            todo.append(task)
-    for done, (task, failure) in enumerate(pool.run(todo), 1):
-        if failure:
-            finding = Finding(
-                failure.code, "error", f"The visits could not be compared: {failure.error.cause}", failure.error.remedy
-            )
-            PatientRecord(patient_id=task.name, key=task.key, findings=(finding,)).save(task.folder / "response.json")
-            summary.failures[task.name] = failure.error
-        log(f"{task.name}: " + (f"comparison failed: {failure.error.cause} {failure.trace}" if failure else "compared"))
-        progress("Patients", done, len(todo))
+    for folder in report_folders(out):
+        for name, failure in compare_patients(folder, pool, progress):
+            if failure:
+                summary.failures[name] = failure.error
+            log(f"{name}: " + (f"comparison failed: {failure.error.cause} {failure.trace}" if failure else "compared"))

@@ -16,20 +16,28 @@ import numpy as np
 from tumetry.core.errors import InputError
 from tumetry.core.grid import Grid, reorient
 from tumetry.core.images import Image, LabelMap
-from tumetry.core.lesions import PetAnalysis
+from tumetry.core.lesions import Focus, PetAnalysis
 from tumetry.core.organs import ORGAN_NAMES
-from tumetry.core.studies import PetStudy
+from tumetry.core.studies import PetStudy, SourceSeries
 from tumetry.imaging.resample import resample
-from tumetry.io.atomic import PARTIAL_SUFFIX, replacing
+from tumetry.io.atomic import PARTIAL_SUFFIX, link_or_copy, replacing
 from tumetry.io.nifti import SUV_DESCRIPTION, read_nifti, write_nifti
 from tumetry.nets.prepare import body_box
 from tumetry.workflows.plan import short_hash
-from tumetry.workflows.records import FolderRecord, StudyRecord, read_record
+from tumetry.workflows.records import FolderRecord, SeriesRecord, StudyRecord, read_record
 
 STATE = ".tumetry"
 STUDY_FILES = ("suv.nii.gz", "lesions.nii.gz", "organs.nii.gz", "outlines.npz", "report.html")
-CT_FILE = "ct.nii.gz"
+REVIEWS = "_reviews"
+CT_FILE, SERIES_FILE = "ct.nii.gz", "series.json"
 TABLES = ("studies", "lesions", "response", "lesion_changes", "features", "findings")
+# By whether a focus came with its edge, and whether it was set aside.
+_FOCUS_KINDS = {
+    (False, False): "found",
+    (False, True): "found-aside",
+    (True, False): "given",
+    (True, True): "given-aside",
+}
 _PLAIN_NAME = re.compile(
     r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))(?!.*\.(csv|html|md|json|log|)$)[a-z0-9][a-z0-9._-]{0,63}", re.I | re.A
 )
@@ -42,17 +50,13 @@ class Stored:
     folder: str
     record: StudyRecord
 
-    @property
-    def source(self) -> str:
-        return self.folder
-
 
 def is_results_folder(path: Path) -> bool:
     return (path / STATE).is_dir() or ((path / "studies.csv").is_file() and any(path.glob("*/*/result.json")))
 
 
 @contextmanager
-def writing(out: Path) -> Iterator[None]:
+def writing(out: Path, wait_s: float = 0) -> Iterator[None]:
     """Hold a results folder against other runs, creating it if need be."""
     if out.exists() and not is_results_folder(out):
         ours = ("index.html", "methods.md", "run.log", *(f"{table}.csv" for table in TABLES))
@@ -62,7 +66,7 @@ def writing(out: Path) -> Iterator[None]:
             )
     (out / STATE).mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(out / STATE / "lock").acquire(timeout=0)
+        lock = filelock.FileLock(out / STATE / "lock").acquire(timeout=wait_s)
     except filelock.Timeout as error:
         raise InputError("another run is writing to this folder.", "Wait for it, or choose another -o.", out) from error
     with lock:
@@ -123,7 +127,8 @@ def save_files(folder: Path, writers: Mapping[str, Callable[[Path], None]], repo
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(lambda write, path: write(path), writers.values(), paths))
         page.write_text(report, encoding="utf-8", errors="replace")
-        (folder / "result.json").unlink(missing_ok=True)
+        if not record.review:  # a review's own trail shows whether it was written to the end
+            (folder / "result.json").unlink(missing_ok=True)
     record.save(folder / "result.json")
     (folder / "failure.json").unlink(missing_ok=True)
 
@@ -133,18 +138,38 @@ def write_arrays(arrays: Mapping[str, Any], path: Path) -> None:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def save_study(folder: Path, analysis: PetAnalysis, record: StudyRecord, report: str) -> None:
+def series_writer(source: SourceSeries | None) -> dict[str, Callable[[Path], None]]:
+    return {SERIES_FILE: SeriesRecord(source=source).save} if source else {}
+
+
+def read_source(folder: Path) -> SourceSeries | None:
+    record = read_record(SeriesRecord, folder / SERIES_FILE)
+    return record.source if record else None
+
+
+def save_study(
+    folder: Path, analysis: PetAnalysis, record: StudyRecord, report: str, images_from: Path | None = None
+) -> None:
+    """`images_from` is a stored result of the same scan, whose images need not be written again."""
     study = analysis.study
 
     def write_image(values: np.ndarray, description: str, path: Path) -> None:
         write_nifti(path, *reorient(values, study.suv.grid, like=study.stored_grid), description)
 
     outlines = {"unknown": study.unknown_voxels} | {str(number): voxels for number, voxels in analysis.outlines.items()}
-    write_outlines = partial(write_arrays, {name: voxels.astype(np.uint32) for name, voxels in outlines.items()})
-    images = ((study.suv.values, SUV_DESCRIPTION), (analysis.label_map().values, ""), (analysis.organs.values, ""))
-    writers: list[Callable[[Path], None]] = [*(partial(write_image, *image) for image in images), write_outlines]
-    extra = {CT_FILE: partial(_write_ct, study.ct, study.suv)} if study.ct else {}
-    save_files(folder, dict(zip(STUDY_FILES, writers, strict=False)) | extra, report, record)
+    for number, focus in analysis.foci.items():
+        outlines[f"{_FOCUS_KINDS[focus.edge is not None, bool(focus.reason)]}-{number}"] = focus.territory
+    writers = series_writer(study.source) | {
+        "suv.nii.gz": partial(write_image, study.suv.values, SUV_DESCRIPTION),
+        "lesions.nii.gz": partial(write_image, analysis.label_map().values, ""),
+        "organs.nii.gz": partial(write_image, analysis.organs.values, ""),
+        "outlines.npz": partial(write_arrays, {name: voxels.astype(np.uint32) for name, voxels in outlines.items()}),
+    }
+    writers |= {CT_FILE: partial(_write_ct, study.ct, study.suv)} if study.ct else {}
+    for name in ("suv.nii.gz", "organs.nii.gz", CT_FILE, SERIES_FILE):
+        if images_from and (images_from / name).exists():
+            writers[name] = partial(link_or_copy, images_from / name)
+    save_files(folder, writers, report, record)
 
 
 def _write_ct(ct: Image, suv: Image, path: Path) -> None:
@@ -154,7 +179,7 @@ def _write_ct(ct: Image, suv: Image, path: Path) -> None:
     write_nifti(path, resample(ct, grid, -1000).values.round().astype(np.int16), grid)
 
 
-def load_analysis(folder: Path, with_ct: bool = False) -> PetAnalysis:
+def load_analysis(folder: Path, for_editing: bool = False) -> PetAnalysis:
     record = read_record(StudyRecord, folder / "result.json")
     if not record or not record.measurements:
         raise InputError("it holds no finished PET study.", "Run tumetry on that study again.", folder)
@@ -163,13 +188,19 @@ def load_analysis(folder: Path, with_ct: bool = False) -> PetAnalysis:
     grid = Grid(values.shape, np.array(record.grid_affine), record.frame_of_reference)
     organs = LabelMap(reorient(*read_nifti(folder / "organs.nii.gz"))[0], grid, ORGAN_NAMES, "automatic")
     with np.load(folder / "outlines.npz", allow_pickle=False) as arrays:
-        outlines = {int(name): arrays[name].astype(int) for name in arrays.files if name != "unknown"}
+        outlines = {int(name): arrays[name].astype(int) for name in arrays.files if name.isdecimal()}
+        foci = {}
+        for lesion in record.measurements.lesions if for_editing else ():
+            for name in {f"{kind}-{lesion.lesion_id}" for kind in _FOCUS_KINDS.values()} & set(arrays.files):
+                territory = arrays[name].astype(int)
+                edge, reason = territory if "given" in name else None, lesion.reason * ("aside" in name)
+                foci[lesion.lesion_id] = Focus(territory, edge, reason, lesion.confidence, lesion.name)
         unknown = arrays["unknown"].astype(int)
     study = PetStudy(
         Image(values, grid, "SUV"),
         stored_grid,
         record.acquisition,
-        ct=Image(*read_nifti(folder / CT_FILE), "HU") if with_ct and "ct" in record.inputs else None,
+        ct=Image(*read_nifti(folder / CT_FILE), "HU") if for_editing and "ct" in record.inputs else None,
         unknown_voxels=unknown,
         inputs=record.inputs,
         patient_id=record.patient_id,
@@ -177,4 +208,4 @@ def load_analysis(folder: Path, with_ct: bool = False) -> PetAnalysis:
         study_date=record.study_date,
         person_marks=record.person_marks,
     )
-    return PetAnalysis(study, record.settings, record.measurements, outlines, organs)
+    return PetAnalysis(study, record.settings, record.measurements, outlines, organs, foci=foci)

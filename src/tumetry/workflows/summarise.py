@@ -19,8 +19,9 @@ from tumetry.workflows.store import Stored
 
 
 def patient_key(studies: Sequence[Stored]) -> str:
-    """Changes when a visit is added, measured again, reordered or fails."""
-    return short_hash(repr([(study.folder, study.record.key, bool(study.record.error)) for study in studies]), 32)
+    """Changes when a visit is added, measured again, reviewed, reordered or fails."""
+    visits = [(study.folder, study.record.key, bool(study.record.error)) for study in studies]
+    return short_hash(repr(visits + [study.record.review for study in studies if study.record.review]), 32)
 
 
 def order_obstacle(studies: list[Stored]) -> Finding | None:
@@ -141,11 +142,11 @@ def _pair(patient: Patient, number: int) -> Row:
 
 
 def _response_rows(patient: Patient) -> list[Row]:
-    findings = {study.record.timepoint: study.record.findings for study in patient.studies}
+    records = {study.record.timepoint: study.record for study in patient.studies}
     return [
         _pair(patient, n)
         | {"modality": "PET"}
-        | rows.response_row(response, findings[response.baseline] + findings[response.followup])
+        | rows.response_row(response, records[response.baseline], records[response.followup])
         for n, response in enumerate(patient.record.responses)
     ] + ([] if order_obstacle(patient.visits("MRI")) else list(rows.dce_response_rows(patient.visits("MRI"))))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tumetry.core.errors import InputError
+from tumetry.core.images import Segment
 from tumetry.core.organs import Organ
 from tumetry.core.settings import Settings
 from tumetry.core.studies import PetStudy
@@ -20,6 +21,7 @@ from tumetry.workflows.discover import discover
 from tumetry.workflows.plan import Request, StudyPlan
 from tumetry.workflows.progress import Progress
 from tumetry.workflows.reading import load_study
+from tumetry.workflows.summarise import Cohort
 
 ORGANS = (Organ.BRAIN, Organ.HEART, Organ.LIVER, Organ.SPLEEN, Organ.KIDNEY, Organ.BLADDER)
 _UNFIT = ("mask_on_other_grid", "mask_clipped")
@@ -112,7 +114,25 @@ def _load(plan: StudyPlan, target: str) -> PetStudy:
 
 
 def _signed_off(out: Path, how: Training) -> list[Case]:
-    raise NotImplementedError
+    def load(folder: Path) -> PetStudy:
+        analysis = store.load_analysis(folder, for_editing=True)
+        mask = tuple(Segment(lesion.name, analysis.outlines[lesion.lesion_id]) for lesion in analysis.lesions.counted)
+        return replace(analysis.study, mask=mask)
+
+    cases = [
+        Case(
+            study.folder.replace("/", "+"),
+            study.record.patient_id,
+            partial(load, out / study.folder),
+            repr(study.record.review),
+            Request(clinical=study.record.placement.clinical).disease,
+        )
+        for study in Cohort.read(out).studies
+        if study.record.signed and study.record.measurements
+    ]
+    if not cases or how.target != "lesions":
+        raise InputError(f"it has no signed-off {how.target} in PET.", "Sign studies in tumetry review first.", out)
+    return cases
 
 
 def _checked(case: Case, how: Training, needs_ct: bool) -> Case:

@@ -118,17 +118,26 @@ def read_structures(rtstruct: pydicom.Dataset, wanted: dict[int, str], images: S
                 for contour in item.get("ContourSequence") or []
                 if text(contour.ContourGeometricType).startswith("CLOSED") and len(contour.ContourData) >= 9
             ]
+    # Where the file lists the slices that it was drawn on, a gap between contours is a gap in the structure.
+    listed = {
+        len(series.get("ContourImageSequence") or ())
+        for frame in rtstruct.get("ReferencedFrameOfReferenceSequence") or ()
+        for study in frame.get("RTReferencedStudySequence") or ()
+        for series in study.get("RTReferencedSeriesSequence") or ()
+    }
     for structure, name in wanted.items():
         polygons = contours[structure]
-        yield Drawn(name, *_rasterise(polygons, images)) if polygons else Drawn(name, np.empty(0, int), images[0])
+        yield (
+            Drawn(name, *_rasterise(polygons, images, listed)) if polygons else Drawn(name, np.empty(0, int), images[0])
+        )
 
 
-def _rasterise(polygons: list[np.ndarray], images: Sequence[Grid]) -> tuple[np.ndarray, Grid]:
+def _rasterise(polygons: list[np.ndarray], images: Sequence[Grid], listed: set[int]) -> tuple[np.ndarray, Grid]:
     areas = [np.cross(p - p[0], np.roll(p, -1, axis=0) - p[0]).sum(axis=0) for p in polygons]
     normal = max(areas, key=lambda area: float(np.linalg.norm(area)))
     normal = normal / np.linalg.norm(normal)
     heights = np.array([(polygon @ normal).mean() for polygon in polygons])
-    lattice = _contour_lattice(polygons, normal, heights, images)
+    lattice = _contour_lattice(polygons, normal, heights, images, listed)
     points = lattice.to_index(np.concatenate(polygons))
     low, high = np.floor(points.min(axis=0)).astype(int), np.ceil(points.max(axis=0)).astype(int)
     grid = lattice.crop(tuple(slice(a, b + 1) for a, b in zip(low, high, strict=True)))
@@ -145,7 +154,7 @@ def _rasterise(polygons: list[np.ndarray], images: Sequence[Grid]) -> tuple[np.n
 
 
 def _contour_lattice(
-    polygons: list[np.ndarray], normal: np.ndarray, heights: np.ndarray, images: Sequence[Grid]
+    polygons: list[np.ndarray], normal: np.ndarray, heights: np.ndarray, images: Sequence[Grid], listed: set[int]
 ) -> Grid:
     """The image whose slices the contours lie on, or else a fine lattice with their own spacing."""
     gap_mm = _usual_gap_mm(heights)
@@ -154,7 +163,7 @@ def _contour_lattice(
         planes = grid.to_index(np.concatenate(polygons))[:, axis]
         used = np.unique(np.rint(planes))
         # Contours on every second slice were drawn on thicker slices than these.
-        consecutive = len(used) < 3 or np.diff(used).min() == 1
+        consecutive = len(used) < 3 or np.diff(used).min() == 1 or grid.shape[axis] in listed
         if np.abs(planes - np.rint(planes)).max() < 0.1 and consecutive:
             return Grid((1, 1, 1), grid.affine[:, [axis, *(a for a in range(3) if a != axis), 3]])
     pet = images[0]

@@ -20,7 +20,7 @@ def rescale(tags: Tags) -> tuple[float | None, float]:
 
 
 def read_pixels(stack: Stack, factors: np.ndarray | None = None) -> tuple[np.ndarray, str]:
-    """Rescaled values and a SHA-256 over the files' own, in slice order.
+    """Rescaled values and a SHA-256 of the slices' pixels and places, which anonymising or compressing leaves alone.
 
     With a factor for each slice the values are float32. Without, they are Hounsfield units, which fit 16 bits.
     """
@@ -30,20 +30,21 @@ def read_pixels(stack: Stack, factors: np.ndarray | None = None) -> tuple[np.nda
         by_file.setdefault(plane.source, []).append(index)
 
     def read_file(source: Source) -> bytes:
-        data = source.read()
-        frames = _decode(stack.slices[by_file[source][0]], data)
+        frames, digest = _decode(stack.slices[by_file[source][0]], source.read()), hashlib.sha256()
         for index in by_file[source]:
             plane = stack.slices[index]
             stored = frames[plane.tags.get("Frame", 0)]
             _check_copies(plane, stored)
             slope, intercept = rescale(plane.tags)
+            digest.update(repr((slope, intercept, plane.position_mm)).encode())
+            digest.update(np.ascontiguousarray(stored, stored.dtype.newbyteorder("<")).data)
             if factors is not None:
                 values[index] = stored * ((slope or 1.0) * factors[index]) + intercept
             elif slope in (None, 1) and intercept == int(intercept):
                 np.add(stored, np.int16(intercept), out=values[index], casting="unsafe")
             else:
                 values[index] = np.clip(np.rint(stored * (slope or 1.0) + intercept), -32768, 32767)
-        return hashlib.sha256(data).digest()
+        return digest.digest()
 
     def read_files(sources: list[Source]) -> bytes:
         digests = []

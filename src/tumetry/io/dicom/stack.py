@@ -10,6 +10,7 @@ import pydicom
 from tumetry.core.errors import InputError, blaming
 from tumetry.core.findings import Finding
 from tumetry.core.grid import Grid
+from tumetry.core.studies import SourceSeries
 from tumetry.io.dicom.index import Files
 from tumetry.io.dicom.instances import Tags
 from tumetry.io.dicom.values import number, numbers, parsing, read_dataset, text
@@ -35,6 +36,22 @@ class Stack:
     first_frame: list[Slice]
     grid: Grid
     findings: tuple[Finding, ...]
+
+
+def source_series(stack: Stack) -> SourceSeries:
+    first = stack.slices[0]
+    with parsing(first.source):
+        kind = text(read_dataset(first.source).get("SOPClassUID"))
+    return SourceSeries(
+        kind,
+        first.tags.get("SeriesInstanceUID", ""),
+        first.tags.get("StudyInstanceUID", ""),
+        stack.grid.frame_of_reference,
+        _geometry(first.tags)[:6],
+        _geometry(first.tags)[6:8],
+        tuple((plane.tags.get("SOPInstanceUID", ""), plane.position_mm) for plane in stack.slices),
+        tuple(plane.tags["Frame"] for plane in stack.slices if "Frame" in plane.tags),
+    )
 
 
 def frame_tags(dataset: pydicom.Dataset) -> list[Tags]:

@@ -1,0 +1,1 @@
+"""The local server and page in which a reader corrects and signs results."""
