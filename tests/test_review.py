@@ -11,7 +11,7 @@ from phantoms import GRID, HOT_ML, command, edit, hot_mask, phantom, rows, save,
 
 import tumetry as tm
 from tumetry.core.edits import Edit, from_runs, to_runs
-from tumetry.core.grid import Grid
+from tumetry.core.grid import Grid, reorient
 from tumetry.editor.desk import Desk
 from tumetry.imaging.outlines import stroke
 from tumetry.io.nifti import read_nifti
@@ -128,7 +128,7 @@ def test_signed_numbers_change_only_when_a_reader_signs_again(out):
         return round(row.suv_max), row.lesion_count, row.review, row.status
 
     Reader(out)("add", points_mm=(at(8, 13, 4),))
-    assert table(weight_kg=36) == (6, 2, "edited", "review")  # unsigned work follows a corrected weight
+    assert table(weight_kg=36) == (6, 2, "edited", "ok")  # unsigned work follows a corrected weight
     Reader(out)("sign")
     assert table(weight_kg=36) == (6, 2, "signed", "ok")
     assert table() == (6, 2, "signed", "review")
@@ -206,7 +206,7 @@ def test_a_click_finds_the_same_lesion_as_detection(sarcoma):
 def test_an_mri_region_and_an_ultrasound_core_can_be_redrawn(copy):
     studies = tm.open_results(copy).studies()
     read = Reader(copy, studies.folder[0])
-    labels, grid = read_nifti(copy / studies.folder[0] / "lesions.nii.gz")
+    labels, grid = reorient(*read_nifti(copy / studies.folder[0] / "lesions.nii.gz"))
     plane = int(labels.sum(axis=(1, 2)).argmax())
     centre = tuple(grid.to_patient(np.argwhere(labels).mean(axis=0) * (0, 1, 1) + (plane, 0, 0)))
     left_ml = (labels.sum() - labels[plane].sum()) * grid.voxel_ml

@@ -9,7 +9,7 @@ from PIL import Image
 import tumetry as tm
 
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 def opened(browser, url):
@@ -80,7 +80,7 @@ def test_a_reader_clicks_through_a_study(browser, server):
     page.get_by_label("Count focus 1").click()
     shows(60)
     page.mouse.move(*on_axial(page, 14, 4))
-    expect(page.locator("#readout")).to_contain_text("SUV 5.00    LPS -40, 16, 109 mm")
+    expect(page.locator("#readout")).to_contain_text("SUV 5.00    LPS -40, 16, 112 mm")
     page.get_by_role("button", name="Add").click()
     page.mouse.click(*on_axial(page, 14, 4))
     shows(87)

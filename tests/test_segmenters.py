@@ -65,8 +65,8 @@ def test_projections_are_scipys(shape):
 def test_the_papers_parameter_counts():
     from tumetry.training.networks import build_network
 
-    for name, count in (("unet3d", 4_807_345), ("dynunet", 31_419_906)):
-        assert sum(p.numel() for p in build_network(name, 3, 2, (64,) * 3).parameters()) == count
+    for name, inputs, count in (("unet3d", 2, 4_807_345), ("unet3d", 3, 4_808_209), ("dynunet", 2, 31_419_906)):
+        assert sum(p.numel() for p in build_network(name, inputs, 2, (64,) * 3).parameters()) == count
 
 
 @pytest.mark.parametrize("name", NETWORKS)

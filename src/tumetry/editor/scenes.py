@@ -66,7 +66,7 @@ class Scene:
         told = {"shape": grid.shape[::-1], "spacing": grid.spacing_mm[::-1].tolist(), "unit": self.main.unit}
         told |= {"affine": affine[:3, [2, 1, 0, 3]].tolist(), "window": self.window, "under": None}
         if self.under:
-            ends = self.under.grid.to_patient([(-0.5,) * 3, np.subtract(self.under.grid.shape, 0.5)])
+            ends = self.under.grid.to_patient(np.outer((0, 1), self.under.grid.shape) - 0.5)
             told["under"] = {
                 "shape": self.under.values[_thinned(self.under.grid)].shape[::-1],
                 "ends": ((grid.to_index(ends) + 0.5) * grid.spacing_mm)[:, ::-1].tolist(),
@@ -95,14 +95,14 @@ def contents(editor: Editor, draft: Draft, scene: Scene, plane: int) -> dict[str
     told: dict[str, Any] = {"findings": analysis.findings, "foci": [], "liver": None, "planes": 1}
     if isinstance(analysis, PetAnalysis):
         found, burden = analysis.measurements, analysis.burden
-        totals = {"MTV (mL)": burden.mtv_ml, "TLG (g)": burden.tlg_g, "Lesions": burden.lesion_count}
-        totals |= {"SUVmax": burden.suv_max, "Liver SUV": found.liver and found.liver.suv_mean}
+        told["totals"] = {"MTV (mL)": burden.mtv_ml, "TLG (g)": burden.tlg_g, "Lesions": burden.lesion_count}
+        told["totals"] |= {"SUVmax": burden.suv_max, "Liver SUV": found.liver and found.liver.suv_mean}
+        told["totals"]["Deauville"] = found.deauville
         outlines = [
             (lesion.lesion_id, lesion.status == "counted", analysis.outlines[lesion.lesion_id])
             for lesion in sorted(analysis.lesions, key=lambda lesion: (lesion.status == "counted", -lesion.mtv_ml))
         ]
         told |= {"foci": tuple(analysis.lesions), "liver": found.liver and found.liver.centre_mm}
-        told["totals"] = totals | {"Deauville": found.deauville}
     elif isinstance(analysis, DceAnalysis):
         shape = analysis.measurements.enhancement
         outlines = [(2, False, np.flatnonzero(analysis.region)), (1, True, np.flatnonzero(analysis.tumour))]

@@ -21,8 +21,8 @@ def project(volume: np.ndarray, angles_deg: Sequence[float]) -> np.ndarray:
     views = np.zeros((len(angles_deg), volume.shape[2], len(volume)), np.float32)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda row: np.copyto(columns[row], volume[:, row].T), range(len(columns))))
-        used = columns.any(axis=2)
-        list(pool.map(lambda turn, view: _project(columns, used, *turn, view), _turns(angles_deg), views))
+        used = np.asarray(columns.any(axis=2))
+        list(pool.map(lambda turn, view: _project(columns, used, turn[0], turn[1], view), _turns(angles_deg), views))
     return np.ascontiguousarray(views.transpose(0, 2, 1))
 
 
@@ -30,7 +30,7 @@ def backproject(views: np.ndarray, angles_deg: Sequence[float], depth: int) -> n
     """The sum of each view, smeared through `depth` voxels and turned back."""
     lines = np.ascontiguousarray(views.transpose(0, 2, 1), np.float32)
     volume = np.empty((views.shape[1], depth, views.shape[2]), np.float32)
-    turns, used = _turns(np.negative(angles_deg).tolist()), lines.any(axis=2)
+    turns, used = _turns(np.negative(angles_deg).tolist()), np.asarray(lines.any(axis=2))
 
     def fill(row: int) -> None:
         volume[:, row] = _backproject_row(lines, used, turns, row, depth).T

@@ -31,7 +31,7 @@ class Turntable:
         suv, (deep_mm, *flat_mm) = images["suv"], spec.spacing_mm
         body = suv.crop((slice(0, len(suv.values)), *body_box(suv.values, "suv", suv.grid.spacing_mm)[1:]))
         inner = body.grid.respaced((deep_mm or suv.grid.spacing_mm[0], min(flat_mm), min(flat_mm)))
-        side = int(np.hypot(*inner.shape[1:])) + 2
+        side = int(np.linalg.norm(inner.shape[1:])) + 2
         grid = inner.crop(
             (slice(0, inner.shape[0]), *(slice((n - side) // 2, (n + side) // 2) for n in inner.shape[1:]))
         )

@@ -17,7 +17,8 @@ def territory_at(suv: Image, point_mm: np.ndarray, taken: np.ndarray) -> np.ndar
     centre = suv.grid.to_index(point_mm)
     territory = np.empty(0, int)
     for reach_mm in _REACHES_MM:
-        box = box_around(*(centre + sign * reach_mm / suv.grid.spacing_mm for sign in (-1, 1)), suv.grid.shape)
+        reach = reach_mm / suv.grid.spacing_mm
+        box = box_around(centre - reach, centre + reach, suv.grid.shape)
         local, clicked = suv.grid.crop(box), suv.values[tuple(np.rint(centre).astype(int))]
         land = Landscape(suv, np.ones(local.shape, bool), local, max(0.2 * float(clicked), 1e-3))
         basins, grid = land.basins, land.level.grid

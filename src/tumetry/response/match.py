@@ -100,7 +100,8 @@ def match_lesions(earlier: PetAnalysis, later: PetAnalysis, alignment: Alignment
 
 def _stated(earlier: PetAnalysis, later: PetAnalysis) -> dict[int, list[int]]:
     """A reader's matches, by place among the counted lesions. One whose partners are all gone is void."""
-    told, stated = later.measurements.links.get(earlier.study.scan_id, {}), {}
+    told = later.measurements.links.get(earlier.study.scan_id, {})
+    stated: dict[int, list[int]] = {}
     for j, lesion in enumerate(later.lesions.counted):
         if (voxels := told.get(lesion.lesion_id)) is not None:
             outlines = (earlier.outlines[other.lesion_id] for other in earlier.lesions.counted)
@@ -138,6 +139,7 @@ def _leftover_shift(before: _Side, after: _Side, pairs: list[tuple[int, int]]) -
     weights = np.exp(-0.5 * (cdist(before.centres, before.centres[old]) / 60) ** 2) * np.minimum(
         1, 15 / before.radii[old]
     )
+    weights /= 1 + ((before.radii[old] - after.radii[new]) / 10) ** 2  # a centre also moves as its lesion changes
     weights[old, np.arange(len(old))] = 0
     return weights @ (after.centres[new] - before.centres[old]) / (weights.sum(axis=1, keepdims=True) + 0.7)
 

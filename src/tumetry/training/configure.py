@@ -115,4 +115,5 @@ def _patch(shape: np.ndarray, network: str, side: int | None) -> tuple[int, int,
         sides[sides.argmax()] -= 1
     step = 2 ** halvings(network, sides.tolist())
     deep, down, across = (max(round(n / step), 2) * step for n in sides)
-    return 1 if flat else deep, down, across
+    # In bfloat16, torch on a CPU gets the gradients wrong for a feature map that is two voxels deep.
+    return 1 if flat else max(deep, 3 * step), down, across

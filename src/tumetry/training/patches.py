@@ -47,7 +47,7 @@ class Patches:
     mirror: bool = True
 
     def __call__(self, rng: np.random.Generator) -> list[torch.Tensor]:
-        drawn = torch.cat([self._draw(self.cases[rng.integers(len(self.cases))], rng) for _ in range(self.batch)])
+        drawn = torch.cat([self._draw(self.cases[int(rng.integers(len(self.cases)))], rng) for _ in range(self.batch)])
         shares = drawn[:, len(self.channels) :]
         most, labels = shares.max(dim=1)
         return [drawn[:, : len(self.channels)], (labels + 1) * (most > 1 - shares.sum(dim=1))]

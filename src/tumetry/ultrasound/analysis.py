@@ -40,7 +40,7 @@ def analyse_rf(study: RfStudy) -> RfAnalysis:
             curves.setdefault("core", (f, sample.mean(axis=0)))
     values = [
         *mean_of_known(np.array([_plane_features(plane) for plane in made.values()])).tolist(),
-        attenuation and attenuation.db_cm_mhz,
+        attenuation.db_cm_mhz if attenuation else None,
     ]
     core = np.concatenate([plane.values[:, plane.region == CORE] for plane in made.values()], axis=1)
     sized, valid = (float((~np.isnan(core[n])).mean()) for n in (0, 2))
@@ -51,8 +51,8 @@ def analyse_rf(study: RfStudy) -> RfAnalysis:
         features={name: None if value is None or np.isnan(value) else value for name, value in features.items()},
         plane_count=len(study.planes),
         band_mhz=(low, high),
-        attenuation_se=attenuation and attenuation.standard_error,
-        attenuation_r2=attenuation and attenuation.r2,
+        attenuation_se=attenuation.standard_error if attenuation else None,
+        attenuation_r2=attenuation.r2 if attenuation else None,
         line_fit_rms_db=float(np.mean(residuals_db)) if residuals_db else None,
         valid_share=valid,
         valid_size_share=sized if has_backscatter else None,

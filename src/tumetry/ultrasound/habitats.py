@@ -113,7 +113,7 @@ def fit_habitats(planes: Sequence[Pixels], count: int) -> tuple[HabitatModel, fl
     parameters = count * (len(x) + len(x) * (len(x) + 1) / 2)
     bic = parameters * np.log(len(labels)) - 2 * np.take_along_axis(fit, labels[None], 0).sum(dtype=float)
     order = np.argsort(-means[:, maps.tolist().index(_MBF)])
-    arrays = (maps, centre[:, 0], scale[:, 0], means[order], covariances[order])
+    arrays: tuple[np.ndarray, ...] = (maps, centre[:, 0], scale[:, 0], means[order], covariances[order])
     return HabitatModel(*(array.tolist() for array in arrays)), float(bic)
 
 

@@ -58,7 +58,7 @@ def normalise(plane: RfPlane, calibration: Calibration) -> Normalised | None:
     spectra_db *= 10
     noise_db = 10 * np.log10(power[:, len(band) :].mean(axis=1)) if len(quiet) else -250
     valid = (spectra_db.mean(axis=1) > noise_db + _LEAST_SIGNAL_DB) & ~windows.holding(echoes.clipped[0])
-    valid &= (calibration.power[rows] > 0).all(axis=1)[:, None]
+    valid &= calibration.power[rows].min(axis=1, keepdims=True) > 0
     spectra_db -= 10 * np.log10(np.maximum(calibration.power[rows, :, None], np.float32(1e-30)))
 
     depth_mm = (np.add(windows.rows, (windows.samples - 1) / 2) + echoes.delay_samples) * echoes.sample_mm
@@ -78,7 +78,9 @@ def normalise(plane: RfPlane, calibration: Calibration) -> Normalised | None:
 
 def tumour_attenuation(planes: Sequence[Normalised]) -> Attenuation | None:
     """By spectral difference, down each line of every plane's core. None if the core is too thin."""
-    depths, levels, independent = [], [], 0.0
+    depths: list[np.ndarray] = []
+    levels: list[np.ndarray] = []
+    independent = 0.0
     for plane in planes:
         f, used = plane.calibration.frequency_mhz, plane.valid & plane.wholly_core
         level = (f / (f @ f)).astype(

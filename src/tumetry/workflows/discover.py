@@ -212,6 +212,7 @@ def _plan_ultrasound(rows: Sequence[Request]) -> list[StudyPlan]:
     for planes in studies.values():
         first = replace(planes[0], clinical={k: v for plane in planes[::-1] for k, v in plane.clinical.items()})
         name = f"ultrasound-{first.study_date}" if first.study_date else "ultrasound"
+        assert first.rf
         patient_id = first.patient_id or f"unknown-{file_sha256(first.rf)[:8]}"
         request = replace(first, patient_id=patient_id, timepoint=first.timepoint or name)
         plans.append(StudyPlan(request, None, planes=tuple(planes), modality="US"))

@@ -21,7 +21,7 @@ class HabitatMaps:
 
     def __init__(self, out: Path, cohort: Cohort) -> None:
         self._folders = {
-            (patient.record.patient_id, visit_prefixes(patient.studies)[study.record.timepoint]): out / study.source
+            (patient.record.patient_id, visit_prefixes(patient.studies)[study.record.timepoint]): out / study.folder
             for patient in cohort.patients
             for study in patient.studies
             if study.record.ultrasound and study.record.ultrasound.valid_share

@@ -27,7 +27,7 @@ def load_rf(plan: StudyPlan, band_mhz: tuple[float, float] | None) -> RfStudy:
     planes = [(row, plane) for row in plan.planes for plane in _read_planes(row, findings)]
     read_reference = cache(_read_reference)
     references = [
-        row.reference_rf and read_reference(row.reference_rf, row.sampling_mhz, plane.echoes.line_pitch_mm)
+        read_reference(row.reference_rf, row.sampling_mhz, plane.echoes.line_pitch_mm) if row.reference_rf else None
         for row, plane in planes
     ]
     if any(references):
@@ -44,7 +44,8 @@ def load_rf(plan: StudyPlan, band_mhz: tuple[float, float] | None) -> RfStudy:
             (row, replace(plane, calibration=calibration(reference, row.phantom, band_mhz)))
             for (row, plane), reference in zip(planes, references, strict=True)
         ]
-    request, inputs = plan.request, {}
+    request = plan.request
+    inputs: dict[str, dict[str, str | int]] = {}
     for name in ("rf", "reference_rf", "phantom", "mask"):
         if paths := list(dict.fromkeys(filter(None, (getattr(row, name) for row in plan.planes)))):
             digest = hashlib.sha256("".join(map(file_sha256, paths)).encode()).hexdigest()
@@ -52,7 +53,7 @@ def load_rf(plan: StudyPlan, band_mhz: tuple[float, float] | None) -> RfStudy:
     day = request.study_date.isoformat() if request.study_date else None
     return RfStudy(
         tuple(plane for _, plane in planes), tuple(findings), inputs, request.patient_id, request.timepoint, day
-    )  # type: ignore[arg-type]
+    )
 
 
 def _read_planes(row: Request, findings: list[Finding]) -> list[RfPlane]:

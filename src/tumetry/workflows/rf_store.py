@@ -32,7 +32,7 @@ def rf_page(analysis: RfAnalysis) -> str:
 def save_rf(folder: Path, analysis: RfAnalysis, record: StudyRecord) -> None:
     """The echoes are kept too, so that a reader can redraw the core."""
     maps = {f"{n}/{name}": value for n, plane in analysis.maps.items() for name, value in vars(plane).items()}
-    echoes = {}
+    echoes: dict[str, object] = {}
     for n, plane in enumerate(analysis.study.planes):
         parts = vars(plane.echoes) | (vars(plane.calibration) if plane.calibration else {})
         parts |= {"core": np.packbits(plane.core), "clipped": np.packbits(plane.echoes.clipped), "settings": None}

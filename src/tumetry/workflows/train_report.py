@@ -29,8 +29,9 @@ def score_and_report(stages: Stages, model: Model) -> tuple[MaskEvaluation | Non
     after = before = None
     worst = []
     if scored:
-        after = evaluate_masks(folder / "predicted", folder / "reference", folder, parent and folder / "before")
-        before = parent and evaluate_masks(folder / "before", folder / "reference", folder / "before-scores")
+        start = folder / "before" if parent else None
+        after = evaluate_masks(folder / "predicted", folder / "reference", folder, start)
+        before = evaluate_masks(start, folder / "reference", folder / "before-scores") if start else None
         for row in sorted(after.cases, key=lambda row: row["dice"])[:_WORST]:
             masks = (read_nifti(folder / side / f"{row['case']}.nii.gz")[0] for side in ("predicted", "reference"))
             worst.append((row, case_pictures(scored[row["case"]].load().suv, *masks)))
@@ -39,7 +40,8 @@ def score_and_report(stages: Stages, model: Model) -> tuple[MaskEvaluation | Non
     ]
     write_text(folder / "folds.csv", csv_text(("case", "patient_id", "fold"), table))
     counts = len(stages.cases), len({case.patient_id for case in stages.cases})
-    card = model_card(model.spec, how, counts, after and after.summary, before and before.summary, bool(parent))
+    scores = [result.summary if result else None for result in (after, before)]
+    card = model_card(model.spec, how, counts, scores[0], scores[1], bool(parent))
     for place in (model.folder, *filter(None, map(model.disease_folder, model.spec.diseases))):
         write_text(place / "card.md", card)
     write_text(

@@ -172,13 +172,13 @@ class Stages:
             network.load_state_dict(start.state_dict())
         title = f"{stage} network, fold {fold}" + f", {disease}" * bool(disease)
         minutes = self.minutes * (_PRIOR_SHARE if stage == "2-D" else 1) * (_DISEASE_SHARE if disease else 1)
-        chosen = {f.name: getattr(self.how, f.name) for f in fields(loop.Schedule)}
+        chosen = {f.name: getattr(self.how, f.name) for f in fields(loop.Schedule) if f.name != "minutes"}
         total, unit = (self.how.steps, "steps") if self.how.steps else (round(60 * minutes), "s")
         self.losses[title] = loop.train(
             network,
             patches,
             LOSSES[self.how.loss],
-            loop.Schedule(**chosen | {"minutes": minutes}),
+            loop.Schedule(minutes, **chosen),
             self.work / f"{stage}-{fold}-{number}.pt",
             lambda step, done, loss: self.progress(f"{title} ({unit})", done * total, total),
         )

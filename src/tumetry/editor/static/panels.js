@@ -45,7 +45,7 @@ export function drawStudy(study, response, selected, on) {
   $("foci").replaceChildren(...study.foci.map(focus => {
     const id = focus.lesion_id, unsure = focus.confidence >= 0.25 && focus.confidence < 0.8, fate = matchOf(id)?.fate;
     const box = make("input", { type: "checkbox", checked: !focus.reason, ariaLabel: `Count focus ${id}`, onchange: () => on.toggle(id) });
-    return make("tr", { className: focus.status + (unsure ? " unsure" : ""), ariaSelected: id === selected, onclick: event => event.target !== box && on.select(id) },
+    return make("tr", { className: focus.status + (unsure ? " unsure" : ""), ariaSelected: id === selected, onclick: event => void (event.target !== box && on.select(id)) },
       make("td", {}, box), make("td", {}, id),
       make("td", { className: "text" }, focus.reason || focus.name || focus.organ, " ", fate && fate !== "persisting" ? badge(fate) : ""),
       make("td", {}, number(focus.suv_max)), make("td", {}, number(focus.mtv_ml)));
