@@ -3,9 +3,11 @@
 import shutil
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from common import best_of
 from playwright.sync_api import sync_playwright
 from speed import write_study
 from training import FILES, manifest, scored, simulated, trained
@@ -21,6 +23,10 @@ TIMED_KEY = """key => new Promise(done => {
   new MutationObserver(() => requestAnimationFrame(() => done(performance.now() - start)))
     .observe(document.getElementById("totals"), { childList: true });
   document.querySelector(`[data-key=${key}]`).click();
+})"""
+SHOWN = """name => new Promise(function look(done) {
+  const shown = document.getElementById("patient").textContent === name && document.body.ariaBusy === "false";
+  requestAnimationFrame(() => (shown ? done() : look(done)));
 })"""
 
 
@@ -43,7 +49,7 @@ def page(work):
             ):
                 start = time.perf_counter()
                 go()
-                tab.wait_for_function(f"patient.textContent === '{name}' && document.body.ariaBusy === 'false'")
+                tab.evaluate(SHOWN, name)
                 print(f"{lesions} lesions, opening {what}: {time.perf_counter() - start:.2f} s")
                 time.sleep(2)
             times_ms = []
@@ -53,16 +59,32 @@ def page(work):
                 times_ms.append(tab.evaluate(TIMED_KEY, key))
             print(f"an edit: median {np.median(times_ms):.0f} ms, at most {max(times_ms):.0f} ms")
             browser.close()
-            desk, (folder, *_) = server.desk, tm.open_results(out).studies().folder
-            x, y, z = desk.study(folder)["liver"]
-            for edit in (
-                Edit("add", points_mm=((x, y, z),)),
-                Edit("paint", 5, ((x, y, z + 40), (x + 30, y, z + 40)), 8),
-                Edit("threshold", 6, threshold_suv=3),
-            ):
-                seen, start = desk.study(folder)["revision"], time.perf_counter()
-                desk.edit(folder, edit, seen)
-                print(f"{edit.action}, in the server: {1000 * (time.perf_counter() - start):.0f} ms")
+
+
+def drawing(work):
+    """With an empty mask every lesion is one that was missed."""
+    if not (scans := work / "whole-29").exists():
+        write_study(scans)
+    found, out = tm.analyze(scans), work / "drawing"
+    write_nifti(work / "empty.nii.gz", np.zeros(found.study.suv.grid.shape, "u1"), found.study.suv.grid)
+    shutil.rmtree(out, ignore_errors=True)
+    (folder,), desk = tm.run(scans, out, mask=work / "empty.nii.gz").studies().folder, Desk(out)
+    study, times_ms, ratios = desk.study(folder), {}, []
+    for number, lesion in enumerate(found.lesions.counted[:12], 1):
+        at = tuple(lesion.position_mm.tolist())
+        for edit in (
+            Edit("add", points_mm=(at,)),
+            Edit("threshold", number, threshold_suv=lesion.suv_max / 2),
+            Edit("paint", number, (at, (at[0] + 20, *at[1:])), 6),
+            Edit("erase", None, (at,), 6),
+        ):
+            seconds, study = best_of(partial(desk.edit, folder, edit, study["revision"]), 1)
+            times_ms.setdefault(edit.action, []).append(1000 * seconds)
+            ratios += [study["foci"][-1].mtv_ml / lesion.mtv_ml] * (edit.action == "add")
+    desk.write(last=True)
+    for action, own in times_ms.items():
+        print(f"{action}, in the server: median {np.median(own):.0f} ms, at most {max(own):.0f} ms")
+    print("a clicked lesion's volume over detection's:", np.round(ratios, 2))
 
 
 def other_clinic(work, seeds):
@@ -79,7 +101,7 @@ def other_clinic(work, seeds):
 
 def learning(work):
     """The true masks stand in for a reader's corrections. Testing is on 15 scans that were never in the queue."""
-    start = trained(work / "simulated-none", list(simulated(work, range(100, 116))), folds=1, steps=1000)
+    start = trained(work / "simulated-none", list(simulated(work, range(100, 116))), folds=1, steps=2500)
     pool, unseen = list(other_clinic(work, range(300, 345))), list(other_clinic(work, range(400, 415)))
     results = tm.run(manifest(work / "pool.csv", pool, ("pet", "ct")), work / "pool", model=start)
     ranked = [work / "simulated" / row["patient_id"] for row in Desk(results.folder).queue()["studies"]]
@@ -94,5 +116,5 @@ def learning(work):
 
 if __name__ == "__main__":
     (work := Path(sys.argv[1]).absolute()).mkdir(exist_ok=True)
-    for part in sys.argv[2:] or ("page", "learning"):
+    for part in sys.argv[2:] or ("page", "drawing", "learning"):
         globals()[part](work)

@@ -89,7 +89,7 @@ def quick(work, minutes=15):
 
 
 def folds(work):
-    model = trained(work / "folds", SARCOMAS, steps=int(os.environ.get("STEPS", 4000)))
+    model = trained(work / "folds", SARCOMAS, steps=3000)
     print("five folds, PET/CT:", pd.read_csv(model / "validation/cases.csv").dice.describe().round(3).to_dict())
 
 
@@ -148,9 +148,9 @@ def simulated(work, seeds, name="body", **scanner):
 def arms(work):
     """The 3-D stage has the same steps in each arm, so the prior's own training is extra."""
     bodies = list(simulated(work, range(100, 124)))
-    for data, seen, unseen in (("sarcomas", SEEN, UNSEEN), ("simulated", bodies[:16], bodies[16:])):
+    for data, seen, unseen, steps in (("simulated", bodies[:16], bodies[16:], 2500), ("sarcomas", SEEN, UNSEEN, 1000)):
         for prior in ("none", "single", "tissue"):
-            result = scored(trained(work / f"{data}-{prior}", seen, folds=1, steps=1000, prior=prior), unseen)
+            result = scored(trained(work / f"{data}-{prior}", seen, folds=1, steps=steps, prior=prior), unseen)
             recall = {f"{s['range']} (n {s['lesions']})": s["recall"] for s in result.strata if "ml" in s["by"].lower()}
             false_ml = np.mean([case["fpv_ml"] for case in result.cases])
             print(f"{data}, prior {prior}: Dice {result.summary[0]['mean']:.3f}, false {false_ml:.1f} mL, {recall}")

@@ -12,6 +12,7 @@ from functools import partial
 import psutil
 import pytest
 from phantoms import phantom, write_pet
+from test_review import Reader
 
 import tumetry as tm
 from tumetry.workflows.execute import executor
@@ -80,6 +81,25 @@ def test_killed_at_random_moments_then_rerun(cohort, tmp_path):
     assert tm.run(scans, tmp_path).summary.reused >= 3
     assert tables(tmp_path) == expected
     assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_no_signed_mask_is_lost_when_a_rerun_is_killed(cohort, tmp_path):
+    scans = cohort[0]
+    folders = tm.run(scans, tmp_path, method="50pct").studies().folder
+    for folder in folders:
+        read = Reader(tmp_path, folder)
+        read("paint", None, ((0, 0, 120),), 9), read("sign")
+    read.row()
+    signed = tables(tmp_path), [(tmp_path / folder / "lesions.nii.gz").read_bytes() for folder in folders]
+    for seed in range(3):
+        process = start(scans, tmp_path)
+        while (tmp_path / "run.log").read_text().count("done") < 12 + 3 * seed and process.poll() is None:
+            time.sleep(0.005)
+        time.sleep(random.Random(seed).uniform(0, 0.1))
+        process.kill(), process.wait(), time.sleep(0.5)
+    tm.run(scans, tmp_path)
+    assert tables(tmp_path)["lesions"] == signed[0]["lesions"]
+    assert [(tmp_path / folder / "lesions.nii.gz").read_bytes() for folder in folders] == signed[1]
 
 
 def test_ctrl_c_leaves_a_usable_folder(cohort, tmp_path):

@@ -2,10 +2,13 @@ import re
 import shlex
 from pathlib import Path
 
+import click
 from phantoms import command
 
+from tumetry.cli import main
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_tutorial_runs_as_written(tmp_path, monkeypatch, capsys):
@@ -14,11 +17,22 @@ def test_the_tutorial_runs_as_written(tmp_path, monkeypatch, capsys):
         r"```(sh|python)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.S
     ):
         if language == "sh":
-            assert command(*shlex.split(code)[1:]).exit_code == 0
+            assert all(command(*shlex.split(line)[1:]).exit_code == 0 for line in code.splitlines())
         else:
             exec(code, {})
     assert "PMR SULpeak went from" in capsys.readouterr().out
     assert (tmp_path / "results/response.csv").read_bytes() == (tmp_path / "demo/response.csv").read_bytes()
+
+
+def test_every_command_in_the_manual_is_one_that_the_program_takes():
+    texts = [page.read_text(encoding="utf-8").replace("\\\n", "") for page in PAGES]
+    lines = [line for text in texts for line in re.findall(r"^(?:    )?tumetry ([a-z-]+ .*)$", text, re.M)]
+    for words in (shlex.split(line, comments=True) for line in lines if not line.startswith("turns")):
+        chosen = main
+        while isinstance(chosen, click.Group):
+            chosen = chosen.commands[words.pop(0)]
+        chosen.make_context("tumetry", words)
+    assert len(lines) > 25
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

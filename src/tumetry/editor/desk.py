@@ -92,6 +92,13 @@ class Desk:
         alignment = self._alignment(self._pet(earlier)[0], self._pet(folder)[0])
         return (alignment.forward if forward else alignment.backward)(np.array([point_mm]))[0].tolist()
 
+    def prepare(self) -> None:
+        """Open the first study while the browser starts, and catch up on edits that a crash kept from the tables."""
+        with suppress(InputError, OSError):
+            for row in queue(self.out, self._cohort, self.second)[:1]:
+                self.study(row["folder"])
+        self.write_soon()
+
     def write_soon(self) -> None:
         """After a pause in the editing, so that writing reports does not slow it."""
         if self._timer:

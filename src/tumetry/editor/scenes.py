@@ -43,10 +43,12 @@ class Scene:
             early, phases = editor.dce.early, editor.dce.phases
             rise = Image(early.values - phases[0].values, grid, "rise") if len(phases) > 1 else early
             top, under_top = (float(np.percentile(image.values[::2, ::2, ::2], 99.9)) for image in (rise, early))
+            if (region := editor.dce.region) is not None and region.any():
+                top = max(top, float(np.percentile(rise.values[region], 99.8)))
             return cls(rise, early if len(phases) > 1 else None, box, (0, max(top, 1e-3)), (0, under_top))
         assert editor.rf
         level = envelope_db(editor.rf.planes[plane - 1].echoes)[None] + _B_MODE_DB
-        return cls(Image(level, grid, "dB"), None, box, (0, _B_MODE_DB))
+        return cls(Image(level, grid, "dB"), None, box, (_B_MODE_DB / 3, _B_MODE_DB))
 
     def volume(self, layer: str) -> bytes:
         """32-bit floats for the main volume, and 16-bit ones for anatomy, which is never read out."""

@@ -115,7 +115,8 @@ class ReviewServer:
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self._thread.start()
-        desk.write_soon()  # for edits that a crash kept from the tables
+        self._preparing = threading.Thread(target=desk.prepare, daemon=True)
+        self._preparing.start()
 
     def wait(self) -> None:
         while self._thread.is_alive():
@@ -124,6 +125,7 @@ class ReviewServer:
     def close(self) -> None:
         self._server.should_exit = True
         self._thread.join(5)
+        self._preparing.join()
         self.desk.write(last=True)
 
     def __enter__(self) -> "ReviewServer":

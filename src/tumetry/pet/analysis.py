@@ -106,7 +106,7 @@ def measure_study(study: PetStudy, segmentation: Segmentation, settings: Setting
         qpet=None,
         findings=(),
     )
-    found = with_totals(found, study, settings, outlines, accepted)
+    found = with_totals(found, study, settings, outlines, [outliner.focus for outliner in accepted])
     findings = [*study.findings, *segmentation.findings, *study_findings(study, found, outlines, anatomy, settings)]
     foci = {number: outliner.focus for number, outliner in enumerate(outliners, 1)}
     found = replace(found, findings=worst_first(findings))
@@ -114,7 +114,7 @@ def measure_study(study: PetStudy, segmentation: Segmentation, settings: Setting
 
 
 def with_totals(
-    found: Measurements, study: PetStudy, settings: Settings, outlines: dict[int, np.ndarray], accepted: list[Outliner]
+    found: Measurements, study: PetStudy, settings: Settings, outlines: dict[int, np.ndarray], accepted: list[Focus]
 ) -> Measurements:
     counted, liver = Lesions(found.lesions).counted, found.liver
     voxels = [outlines[lesion.lesion_id] for lesion in counted]
@@ -122,7 +122,7 @@ def with_totals(
     if study.acquisition.other_tracer:
         return replace(found, burden=burden)
     # From the accepted foci, so that a method's threshold or size rule cannot hide residual disease.
-    hottest = max((outliner.maximum for outliner in accepted), default=None)
+    hottest = max((float(study.suv.values.take(focus.territory).max()) for focus in accepted), default=None)
     return replace(
         found,
         burden=burden,

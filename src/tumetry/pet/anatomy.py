@@ -38,8 +38,9 @@ class Anatomy:
     @classmethod
     def of_organs(cls, organs: LabelMap) -> "Anatomy":
         """Enough to tell regions of the body by, from a stored organ map. It has no uptake."""
-        grid = organs.grid.respaced(8.0)
-        labels = resample_labels(organs.values, organs.grid, grid)
+        steps = np.maximum(np.rint(10 / organs.grid.spacing_mm), 1).astype(int)
+        labels = organs.values[:: steps[0], :: steps[1], :: steps[2]]
+        grid = Grid(labels.shape, organs.grid.affine * [*steps, 1])
         return cls(Image(np.zeros(grid.shape), grid, "SUV"), labels == np.arange(len(Organ)).reshape(-1, 1, 1, 1))
 
     @property

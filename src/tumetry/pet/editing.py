@@ -14,7 +14,7 @@ from tumetry.imaging.outlines import stroke
 from tumetry.imaging.regions import union
 from tumetry.pet import checks
 from tumetry.pet.analysis import measure_lesion, totals_by_method, with_totals
-from tumetry.pet.anatomy import Anatomy
+from tumetry.pet.anatomy import AVID_ORGANS, Anatomy
 from tumetry.pet.outline import Outline, Outliner
 from tumetry.pet.redrawing import second_side, territory_at
 from tumetry.pet.references import liver_sphere
@@ -40,19 +40,15 @@ class PetEditing:
         measured = own | {n: self._measure(n, mark) for n, mark in draft.marks.items()}
         outlines = {n: voxels for n, (_, voxels) in measured.items()}
         lesions = sorted((f for f, _ in measured.values()), key=lambda f: (f.status != "counted", f.lesion_id))
-        accepted = [
-            self._outliner(n, draft.marks.get(n))
-            for n in measured
-            if not (draft.marks.get(n) or automatic.foci[n]).reason
-        ]
+        accepted = {n: draft.marks.get(n) for n in measured if not (draft.marks.get(n) or automatic.foci[n]).reason}
         found = replace(found, origin="reviewed", lesions=tuple(lesions), liver=self._liver(draft), links=draft.links)
-        found = with_totals(found, automatic.study, automatic.settings, outlines, accepted)
+        study, settings = automatic.study, automatic.settings
+        found = with_totals(found, study, settings, outlines, [self._focus(n, mark) for n, mark in accepted.items()])
         if every_method:
-            found = replace(
-                found, by_method=totals_by_method(accepted, automatic.study, automatic.settings, found.liver)
-            )
+            outliners = [self._outliner(n, mark) for n, mark in accepted.items()]
+            found = replace(found, by_method=totals_by_method(outliners, study, settings, found.liver))
         kept = [finding for finding in found.findings if finding.code not in checks.EDITABLE]
-        findings = worst_first([*kept, *checks.editable_findings(automatic.study, found, outlines)])
+        findings = worst_first([*kept, *checks.editable_findings(study, found, outlines)])
         return replace(automatic, measurements=replace(found, findings=findings), outlines=outlines, foci={})
 
     def change(self, draft: Draft, edit: Edit) -> Draft:
@@ -64,8 +60,8 @@ class PetEditing:
         if edit.action == "liver":
             return self._move_liver(draft, now, points[0])
         if edit.action == "add":
-            taken = union(now.outlines.values())
-            return Draft(marks={fresh: self._drawn(Mark((), to_runs(territory_at(self.suv, points[0], taken))), now)})
+            territory = self._off_organs(territory_at(self.suv, points[0], union(now.outlines.values())), points[0])
+            return Draft(marks={fresh: self._drawn(Mark((), to_runs(territory)), now)})
         if edit.action == "erase":
             return Draft(marks=self._erased(draft, now, stroke(self.suv.grid, points, edit.radius_mm, edit.axis)))
         if edit.action == "paint" and edit.lesion_id is None:
@@ -118,11 +114,12 @@ class PetEditing:
 
     def _outliner(self, number: int, mark: Mark | None) -> Outliner:
         if (key := mark or number) not in self._outliners:
-            focus = self._focus(mark) if mark else self.automatic.foci[number]
-            self._outliners[key] = Outliner(self.suv, focus)
+            self._outliners[key] = Outliner(self.suv, self._focus(number, mark))
         return self._outliners[key]
 
-    def _focus(self, mark: Mark) -> Focus:
+    def _focus(self, number: int, mark: Mark | None) -> Focus:
+        if not mark:
+            return self.automatic.foci[number]
         territory = from_runs(mark.territory)
         return Focus(territory, territory if mark.territory == mark.outline else None, name=mark.name)
 
@@ -139,12 +136,18 @@ class PetEditing:
             self._measured[mark] = lesion, voxels
         return self._measured[mark]
 
+    def _off_organs(self, territory: np.ndarray, point_mm: np.ndarray) -> np.ndarray:
+        """A lesion stays out of organs that are normally hot, unless the reader clicked in one."""
+        free = ~np.isin(self.automatic.organs.values.take(territory), AVID_ORGANS)
+        nearest = np.linalg.norm(self.suv.grid.positions_mm(territory) - point_mm, axis=1).argmin()
+        return territory[free] if free[nearest] else territory
+
     def _liver(self, draft: Draft) -> Reference | None:
         return liver_sphere(self.suv, np.array(draft.liver_mm)) if draft.liver_mm else self.automatic.measurements.liver
 
     def _drawn(self, mark: Mark, now: PetAnalysis, must_reach: bool = True) -> Mark:
         """Counted, and outlined by the study's method."""
-        outliner = Outliner(self.suv, self._focus(mark))
+        outliner = Outliner(self.suv, self._focus(0, mark))
         outline = outliner.by(self._method, now.measurements.liver, now.settings.contrast_weights)
         if len(outline.voxels):
             return Mark(

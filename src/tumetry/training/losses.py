@@ -25,20 +25,26 @@ def dice_cross_entropy(scores: torch.Tensor, labels: torch.Tensor, focus: float 
     """Soft Dice plus cross-entropy. A `focus` of 2 makes that the focal loss."""
     log_p, truth = _by_class(scores, labels)
     p, log_p_true = log_p.exp(), (log_p * truth).sum(dim=0)
-    dice = (2 * (p * truth).sum(dim=2) + 1) / ((p + truth).sum(dim=2) + 1)
+    dice = (2 * _sums(p * truth) + 1) / (_sums(p + truth) + 1)
     return 1 - dice[1:].mean() - ((1 - log_p_true.exp()) ** focus * log_p_true).mean()
 
 
 def tversky_cross_entropy(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     """The breast paper's loss. A missed voxel weighs 0.7, and a false one 0.3."""
     log_p, truth = _by_class(scores, labels)
-    p, found = log_p.exp(), (log_p.exp() * truth).sum(dim=2)
-    index = (found + 1) / (found + 0.7 * (truth.sum(dim=2) - found) + 0.3 * (p.sum(dim=2) - found) + 1)
+    found = _sums(log_p.exp() * truth)
+    index = (found + 1) / (found + 0.7 * (_sums(truth) - found) + 0.3 * (_sums(log_p.exp()) - found) + 1)
     return 0.7 * ((1 - index[1:]).clamp(min=0) ** 1.5).mean() - 0.3 * (log_p * truth).sum(dim=0).mean()
 
 
+def _sums(values: torch.Tensor) -> torch.Tensor:
+    """Each patch alone, so that small tumours count, and as often all together, so that false ones elsewhere do."""
+    alone = values.sum(dim=2)
+    return torch.cat([alone, alone.sum(dim=1, keepdim=True).expand_as(alone)], dim=1)
+
+
 def _by_class(scores: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """As (class, patch, voxel). Each patch is scored alone, so that small tumours count, but slices are pooled."""
+    """As (class, patch, voxel). Slices are pooled, since most have no lesion."""
     shape = (scores.shape[1], len(scores) if scores.shape[2] > 1 else 1, -1)
     log_p = functional.log_softmax(scores.movedim(1, 0).reshape(shape).float().contiguous(), dim=0)
     return log_p, (labels.reshape(shape[1:]) == torch.arange(len(log_p), device=labels.device)[:, None, None]).float()

@@ -25,7 +25,7 @@ def cache_case(path: Path, channels: np.ndarray, shares: np.ndarray) -> None:
     that a network also meets what is hot and normal.
     """
     rng, shape = np.random.default_rng(0), channels.shape[1:]
-    weights = np.square(channels[0].ravel()[::7] - channels[0].min(), dtype=float) + 1e-9
+    weights = np.power(channels[0].ravel()[::7] - channels[0].min(), 4, dtype=float) + 1e-9
     bright = 7 * rng.choice(len(weights), _POINTS, p=weights / weights.sum())
     pieces = [p for share in shares for p in connected_pieces(np.flatnonzero(share > 0.3), Grid.axial(shape, 1.0))]
     marked = [rng.choice(pieces[n]) for n in rng.integers(len(pieces), size=_POINTS)] if pieces else bright
