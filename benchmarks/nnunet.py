@@ -6,12 +6,14 @@ A standard 128-cubed network is trained briefly on simulated PET, and kept in WO
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, which halve torch's time
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import numpy as np
+import torch
 from common import TUMETRY, best_of, dice, timed_command
 from nnunet_models import describe, network_of, peer_predictor, write_model
 from speed import WHOLE_BODY, centred, patient
@@ -21,6 +23,7 @@ from tumetry.imaging.regions import voxels_by_label
 from tumetry.imaging.resample import resample, resample_labels
 from tumetry.io.nifti import write_nifti
 from tumetry.nets.predict import Inference, predict
+from tumetry.nets.runtime import compile_network
 from tumetry.nets.tiling import tile_starts
 from tumetry.simulate.body import build_body
 from tumetry.simulate.lesions import random_tumours
@@ -80,6 +83,11 @@ def main(work):
     def ours(suv, **how):
         return predict(model, {"suv": suv}, suv.grid, Inference(**how)).values > 0
 
+    patch, theirs, own = np.zeros((1, 1, 128, 128, 128), "f"), network_of(*PLANS), compile_network(model, exact=False)
+    with torch.inference_mode():
+        peer_s, seconds = best_of(lambda: theirs(torch.from_numpy(patch)), 2)[0], best_of(partial(own, patch))[0]
+    print(f"one patch: {seconds:.2f} s, torch {peer_s:.2f} s ({peer_s / seconds:.1f}x)")
+    del own
     tile_s = []
     for name, grid in (
         ("no resampling", ((150, 128, 150), SPACING)),

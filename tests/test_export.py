@@ -67,7 +67,7 @@ def test_overlapping_segments_and_the_numbers_in_the_report(tmp_path):
     sources = write_pet(tmp_path / "pet", PatientName="Müller^Eva")
     mask = write_seg(tmp_path / "in.dcm", sources, [hot_mask(), np.roll(hot_mask(), 1, 2)])
     results = tm.run(tmp_path / "pet", tmp_path / "out", mask=mask, patient_id="pseudonym", timepoint="t0")
-    Reader(results.folder, "pseudonym/t0")("sign", name="Åsa Reader"), tm.review(results.folder).close()
+    Reader(results.folder, "pseudonym/t0")("sign", name="Åsa Reader")
     seg, report = tm.export(results.folder, "sr", tmp_path / "x", signed_only=True).files
     assert outlines(tm.analyze(tmp_path / "pet", mask=seg)) == outlines(results.analysis("pseudonym"))
     read = hd.sr.srread(report)

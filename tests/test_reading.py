@@ -11,7 +11,20 @@ import pytest
 import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
-from phantoms import GRID, HOT, codes, command, edit, hot_mask, phantom, restored, rows, save, write_ct, write_pet
+from phantoms import (
+    GRID,
+    HOT,
+    codes,
+    command,
+    edit,
+    hot_mask,
+    phantom,
+    restored,
+    rows,
+    save,
+    write_ct,
+    write_pet,
+)
 from pydicom import uid
 
 import tumetry as tm
@@ -121,6 +134,15 @@ def test_enhanced_multi_frame(tmp_path, corrected):
     first.set_pixel_data(stored, "MONOCHROME2", 16)
     first.save_as(tmp_path / "enhanced")
     assert_is_phantom(tm.read_study(tmp_path / "enhanced"))
+    results = tm.run(tmp_path / "enhanced", tmp_path / "out", mask=save(tmp_path / "m.nii.gz", hot_mask()))
+    (seg, _), (rtstruct,) = (tm.export(results.folder, kind, tmp_path / "x").files for kind in ("sr", "rtstruct"))
+    for path in (seg, rtstruct):
+        assert np.array_equal(
+            tm.read_study(tmp_path / "enhanced", mask=path).mask[0].voxels, np.flatnonzero(hot_mask())
+        )
+    for frame in pydicom.dcmread(seg).PerFrameFunctionalGroupsSequence:
+        source = slices[frame.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber - 1]
+        assert frame.PlanePositionSequence[0].ImagePositionPatient[2] == 133 - 3 * slices.index(source)
 
 
 def test_a_zip_with_stray_files_reads_like_its_folder_and_each_skip_is_explained(tmp_path):

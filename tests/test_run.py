@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import filelock
 import pytest
@@ -17,7 +18,7 @@ def test_the_demo_shows_a_responder_and_a_progressor(demo):
     response = demo.response()[1:].set_index("patient_id")
     assert response.percist.to_dict() == {"simulated-progressor": "PMD", "simulated-responder": "PMR"}
     assert (response.new_lesions.tolist(), response.vanished_lesions.tolist()) == ([1, 0], [0, 2])
-    assert demo.studies().lesion_count[2:].tolist() == [2, 3, 4, 2]
+    assert demo.studies().lesion_count[2:6].tolist() == [2, 3, 4, 2]
     assert demo.features().followup1_mtv_change_pct[1:].tolist() == response.mtv_change_pct.tolist()
     assert "PERCIST" in (demo.folder / "methods.md").read_text(encoding="utf-8")
 
@@ -170,21 +171,18 @@ def test_foreign_locked_and_newer_folders_are_left_alone(tmp_path):
     assert record.read_text() == newer
 
 
-def test_a_run_opens_no_connection_and_needs_no_torch(tmp_path, monkeypatch):
+def test_the_demo_opens_no_connection_and_needs_no_torch(tmp_path, monkeypatch):
     write_pet(tmp_path / "in")
     monkeypatch.delenv("CI", raising=False)  # OpenVINO's telemetry keeps quiet in CI, which would hide it
     monkeypatch.delenv("OPENVINO_TELEMETRY_OPTOUT", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("offline")))
     script = """
-import os, sys
-def forbid(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto", "urllib.Request", "os.fork"):
-        print(event, flush=True)
-        os._exit(9)
-sys.addaudithook(forbid)
-import tumetry
-assert "numpy" not in sys.modules
+import sys, sitecustomize, tumetry
+assert sitecustomize.forbid and "numpy" not in sys.modules
+sys.addaudithook(lambda event, _: event == "os.fork" and print(event))
 assert tumetry.run("in", "out").summary.analysed == 1
+assert tumetry.demo().summary.analysed == 7
 assert "openvino" in sys.modules and "torch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import tumetry as tm
+from tumetry.core.edits import from_runs
+from tumetry.workflows.trail import Trail
 
 STORED = Path(__file__).parent / "stored" / "1"
 
@@ -26,3 +28,11 @@ def test_a_version_1_outcome_model():
         STORED / "outcome", pd.DataFrame({"patient_id": ["a", "b"], "size": [1.0, 9.0], "arm": ["x", "y"]})
     )
     assert predictions.prediction.tolist() == [1, 0]
+
+
+def test_a_version_1_review_trail():
+    trail = Trail(STORED / "first-reader.jsonl")
+    signing, draft = trail.signing
+    assert [entry.edit.action for entry in trail.entries] == ["restart", "add", "liver", "exclude", "undo", "sign"]
+    assert (signing.reader, signing.signed.measurements.burden.mtv_ml) == ("A. Reader", pytest.approx(87 * 0.06))
+    assert list(draft.marks) == [2] and len(from_runs(draft.marks[2].outline)) == 27 and draft.liver_mm

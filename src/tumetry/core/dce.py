@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tumetry.core.findings import Finding, status_of
+from tumetry.core.findings import Finding, Judged
 from tumetry.core.grid import Grid
 from tumetry.core.images import Image
 from tumetry.core.studies import SourceSeries
@@ -70,18 +70,10 @@ class DceMeasurements:
 
 
 @dataclass(frozen=True, eq=False)
-class DceAnalysis:
+class DceAnalysis(Judged):
     study: DceStudy = field(repr=False)
     measurements: DceMeasurements
     region: np.ndarray = field(repr=False)
     tumour: np.ndarray = field(repr=False)
     crop: np.ndarray = field(repr=False)
     deep_features: np.ndarray = field(repr=False)
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.measurements.findings
-
-    @property
-    def status(self) -> str:
-        return status_of(self.findings)

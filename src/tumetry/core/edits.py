@@ -54,6 +54,10 @@ class Draft:
     liver_mm: Point | None = None
     links: Links = field(default_factory=dict)
 
+    @property
+    def edited(self) -> bool:
+        return bool(self.alone or self.marks or self.liver_mm or self.links)
+
     def then(self, change: "Draft") -> "Draft":
         """A change that names a run starts afresh."""
         if change.run:

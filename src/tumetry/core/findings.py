@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Severity = Literal["info", "warning", "error"]
 
@@ -24,3 +24,17 @@ def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def status_of(findings: Iterable[Finding]) -> str:
     severities = {finding.severity for finding in findings}
     return "failed" if "error" in severities else "review" if "warning" in severities else "ok"
+
+
+class Judged:
+    """An analysis of any modality, whose measurements carry findings."""
+
+    measurements: Any
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.measurements.findings
+
+    @property
+    def status(self) -> str:
+        return status_of(self.findings)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from tumetry.core.findings import Finding, status_of
+from tumetry.core.findings import Finding, Judged
 from tumetry.core.images import Image, LabelMap, Origin
 from tumetry.core.settings import Settings
 from tumetry.core.studies import PetStudy
@@ -138,7 +138,7 @@ class Measurements:
 
 
 @dataclass(frozen=True, eq=False)
-class PetAnalysis:
+class PetAnalysis(Judged):
     """A study with its lesions. `outlines` gives each lesion's voxels, by id, as flat indices into the SUV."""
 
     study: PetStudy = field(repr=False)
@@ -156,14 +156,6 @@ class PetAnalysis:
     @property
     def burden(self) -> Burden:
         return self.measurements.burden
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.measurements.findings
-
-    @property
-    def status(self) -> str:
-        return status_of(self.findings)
 
     def label_map(self) -> LabelMap:
         """The counted lesions, numbered by id. Where they overlap, the smaller shows."""

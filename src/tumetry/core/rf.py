@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tumetry.core.findings import Finding, status_of
+from tumetry.core.findings import Finding, Judged
 
 SOUND_M_S = 1540.0
 MAPS = ("esd_um", "eac_db", "mbf_db", "si_db", "ss_db_mhz")
@@ -91,18 +91,10 @@ class RfMeasurements:
 
 
 @dataclass(frozen=True, eq=False)
-class RfAnalysis:
+class RfAnalysis(Judged):
     """`maps` are by the plane's place in the study. `curves` are (x, y) pairs that show the quality of the fits."""
 
     study: RfStudy = field(repr=False)
     measurements: RfMeasurements
     maps: dict[int, PlaneMaps] = field(repr=False)
     curves: dict[str, tuple[np.ndarray, np.ndarray]] = field(repr=False)
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.measurements.findings
-
-    @property
-    def status(self) -> str:
-        return status_of(self.findings)

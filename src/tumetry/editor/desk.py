@@ -21,12 +21,11 @@ from tumetry.response.align import align
 from tumetry.response.compare import compare_scans
 from tumetry.workflows import store
 from tumetry.workflows.editors import PetEditor
-from tumetry.workflows.execute import executor
-from tumetry.workflows.patients import compare_patients
+from tumetry.workflows.patients import catch_up
 from tumetry.workflows.records import StudyRecord, read_record
-from tumetry.workflows.reviews import SECOND, Review, latest_run, publish_all
+from tumetry.workflows.reviews import SECOND, Review, latest_run
 from tumetry.workflows.store import Stored
-from tumetry.workflows.summarise import Cohort, order_obstacle, write_summaries
+from tumetry.workflows.summarise import Cohort, order_obstacle
 
 _OPEN_AT_ONCE = 5
 _QUIET_S = 1.0
@@ -112,14 +111,11 @@ class Desk:
         if last and self._timer:
             self._timer.cancel()
         try:
-            with self._writing, store.writing(self.out, wait_s=5), executor(jobs=1) as pool:
+            with self._writing, store.writing(self.out, wait_s=5):
                 while self._edited:
                     with suppress(InputError), self._review(self._edited.pop()) as review:  # told below, if it lasts
                         review.publish()
-                errors = publish_all(self.out, self._backbone)
-                if self.shown.is_dir():
-                    errors |= {name: failure.error for name, failure in compare_patients(self.shown, pool) if failure}
-                    write_summaries(self.shown)
+                errors = catch_up(self.out, self._backbone)
                 self.trouble = " ".join(f"{name}: {error.cause} {error.remedy}" for name, error in errors.items())
         except (InputError, OSError) as error:
             self.trouble = f"The edits are saved, but the tables are not yet up to date. {error}"

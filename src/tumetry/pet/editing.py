@@ -34,7 +34,7 @@ class PetEditing:
 
     def analysis(self, draft: Draft, every_method: bool = True) -> PetAnalysis:
         automatic, found = self.automatic, self.automatic.measurements
-        if not (draft.alone or draft.marks or draft.liver_mm or draft.links):
+        if not draft.edited:
             return automatic
         own = {} if draft.alone else {n: (lesion, automatic.outlines[n]) for n, lesion in self._lesions.items()}
         measured = own | {n: self._measure(n, mark) for n, mark in draft.marks.items()}

@@ -71,7 +71,7 @@ class MaskEditor:
         return Draft(marks={edit.lesion_id: Mark(to_runs(voxels), by_hand=True)})
 
     def carried(self, draft: Draft, earlier: "MaskEditor", run: str) -> Draft:
-        return Draft(run, marks={n: earlier.mark(draft, n) for n in self.grids if n in earlier.grids})
+        return Draft(run, marks={n: earlier.mark(draft, n) for n in self.grids.keys() & earlier.grids})
 
     def analysis(self, draft: Draft, every_method: bool = True) -> DceAnalysis | RfAnalysis:
         return self._analysed(tuple(draft.marks.items()), self._reading_findings)

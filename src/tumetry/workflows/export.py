@@ -21,6 +21,7 @@ from tumetry.io.dicom.values import parsing, read_dataset, text
 from tumetry.io.images import file_sha256
 from tumetry.io.nifti import read_nifti
 from tumetry.workflows import store
+from tumetry.workflows.patients import current_cohort
 from tumetry.workflows.progress import Progress, silent
 from tumetry.workflows.results import open_results
 from tumetry.workflows.reviews import trail_path
@@ -57,7 +58,7 @@ def export(
     if format not in FORMATS:
         raise InputError(f"there is no format called {format}.", f"Choose from: {', '.join(FORMATS)}.")
     folder, out, done = open_results(results).folder, Path(out), Export()
-    cohort = Cohort.read(folder)
+    cohort = current_cohort(folder)
     studies = [study for study in cohort.studies if study.record.signed or not signed_only]
     if not studies:
         raise InputError(f"it has no {'signed ' * signed_only}study.", "Run or review some first.", folder)
@@ -106,7 +107,8 @@ def _dicom_objects(
 ) -> dict[str, Dataset]:
     from tumetry.io.dicom import export as dicom
 
-    record, source = study.record, store.read_source(folder / study.folder)
+    record = study.record
+    source = store.read_source(folder / study.folder) if "study_uid" in record.scan else None
     if not source or not all(
         (source.sop_class_uid, source.series_uid, source.study_uid, *(u for u, _ in source.planes))
     ):

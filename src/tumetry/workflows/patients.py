@@ -1,14 +1,18 @@
-"""Comparing the visits of every patient whose studies have changed."""
+"""Keeping each patient's comparison, and the tables, in step with the studies."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
+from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
+from tumetry.nets.backbone import Backbone
+from tumetry.workflows import store
 from tumetry.workflows.dce_store import write_visits_report
-from tumetry.workflows.execute import Executor, Failure
+from tumetry.workflows.execute import Executor, Failure, executor
 from tumetry.workflows.progress import Progress, silent
 from tumetry.workflows.records import PatientRecord, read_record
-from tumetry.workflows.summarise import Cohort, order_obstacle, patient_key
+from tumetry.workflows.reviews import is_published, publish_all, report_folders
+from tumetry.workflows.summarise import Cohort, order_obstacle, patient_key, write_summaries
 from tumetry.workflows.tasks import PatientTask
 
 
@@ -39,3 +43,22 @@ def compare_patients(out: Path, pool: Executor, progress: Progress = silent) -> 
             PatientRecord(patient_id=task.name, key=task.key, findings=(finding,)).save(task.folder / "response.json")
         yield task.name, failure
         progress("Patients", done, len(todo))
+
+
+def catch_up(out: Path, backbone: Backbone | None = None) -> dict[str, InputError]:
+    """Bring the studies, responses and tables up to the readers' trails. The caller holds the folder."""
+    errors = publish_all(out, backbone)
+    with executor(jobs=1) as pool:
+        for folder in report_folders(out):
+            errors |= {name: failure.error for name, failure in compare_patients(folder, pool) if failure}
+            write_summaries(folder)
+    return errors
+
+
+def current_cohort(out: Path) -> Cohort:
+    """With any edits that a crash kept from the tables."""
+    if not all(is_published(out, study, second=False) for study in Cohort.read(out).studies):
+        with store.writing(out, wait_s=30):
+            for error in catch_up(out).values():
+                raise error
+    return Cohort.read(out)

@@ -70,7 +70,7 @@ class Review:
     def state(self) -> str:
         if self.trail.signing:
             return "signed" if self.trail.signing[1] is self.draft else "changed since signing"
-        return "edited" if len(self.trail.drafts) > 1 else ""
+        return "edited" if self.draft.edited else ""
 
     def _editor(self, run: str) -> Editor:
         if run not in self._editors:
@@ -140,7 +140,7 @@ class Review:
         """Write the study as last signed, or else as it stands. The caller holds the results folder."""
         self._keep_latest()
         if not self.trail.signing and self.draft.run != self.latest:  # a corrected weight must reach an unsigned study
-            self.make(Edit("remeasure"), len(self.trail.entries))
+            self.make(Edit("remeasure" if self.draft.edited else "restart"), len(self.trail.entries))
         size_bytes, (entry, draft) = self.trail.size_bytes, self.trail.signing or (None, self.draft)
         record = entry.signed if entry and entry.signed else self._measured(draft)
         reviewed = Reviewed(

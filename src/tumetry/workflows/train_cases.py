@@ -18,10 +18,10 @@ from tumetry.training.configure import Fingerprint
 from tumetry.training.splits import deal_folds
 from tumetry.workflows import store
 from tumetry.workflows.discover import discover
+from tumetry.workflows.patients import current_cohort
 from tumetry.workflows.plan import Request, StudyPlan
 from tumetry.workflows.progress import Progress
 from tumetry.workflows.reading import load_study
-from tumetry.workflows.summarise import Cohort
 
 ORGANS = (Organ.BRAIN, Organ.HEART, Organ.LIVER, Organ.SPLEEN, Organ.KIDNEY, Organ.BLADDER)
 _UNFIT = ("mask_on_other_grid", "mask_clipped")
@@ -127,7 +127,7 @@ def _signed_off(out: Path, how: Training) -> list[Case]:
             repr(study.record.review),
             Request(clinical=study.record.placement.clinical).disease,
         )
-        for study in Cohort.read(out).studies
+        for study in current_cohort(out).studies
         if study.record.signed and study.record.measurements
     ]
     if not cases or how.target != "lesions":

@@ -215,6 +215,7 @@ function goOn() {
 for (const button of $("tools").children) button.onclick = () => setTool(button.dataset.tool);
 for (const action of ["undo", "restart", "remeasure"]) $(action).onclick = () => edit({ action });
 $("clear").onclick = () => edit({ action: "exclude", lesion_id: page.plane });
+$("confirm").onclick = () => edit({ action: "count", lesion_id: page.current.selected });
 $("toggle").onclick = () => toggle(page.current.selected);
 $("sign").onclick = () => edit({ action: "sign" }).then(() => (page.study.state === "signed" ? goOn() : $("reader").focus()));
 $("next").onclick = goOn;

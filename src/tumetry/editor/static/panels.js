@@ -55,6 +55,7 @@ export function drawStudy(study, response, selected, on) {
   $("chosen").hidden = !focus;
   if (focus) {
     $("chosen-name").textContent = `${focus.reason ? "Focus" : "Lesion"} ${selected}`;
+    $("confirm").hidden = !!focus.reason || focus.confidence == null;
     $("toggle").textContent = focus.reason ? "Count" : "Exclude";
     if (document.activeElement !== $("threshold")) $("threshold").value = focus.threshold_suv?.toFixed(2) ?? "";
     $("match-label").hidden = !response || !!focus.reason;
