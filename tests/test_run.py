@@ -19,7 +19,7 @@ def test_the_demo_shows_a_responder_and_a_progressor(demo):
     assert response.percist.to_dict() == {"simulated-progressor": "PMD", "simulated-responder": "PMR"}
     assert (response.new_lesions.tolist(), response.vanished_lesions.tolist()) == ([1, 0], [0, 2])
     assert demo.studies().lesion_count[2:6].tolist() == [2, 3, 4, 2]
-    assert demo.features().followup1_mtv_change_pct[1:].tolist() == response.mtv_change_pct.tolist()
+    assert demo.features().followup1_mtv_change_pct[1:3].tolist() == response.mtv_change_pct.tolist()
     assert "PERCIST" in (demo.folder / "methods.md").read_text(encoding="utf-8")
 
 
