@@ -27,7 +27,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--spacing-mm", type=_POSITIVE, metavar="MM", help="[default: the scans' median]")
 @click.option("--patch-side", type=click.IntRange(8), metavar="VOXELS", help="[default: from scans and hardware]")
 @click.option("--batch", type=click.IntRange(1), metavar="N", help="[default: from the patch]")
-@click.option("--learning-rate", type=_POSITIVE, metavar="RATE", help="[default: 0.004; 0.001 with --from]")
+@click.option("--learning-rate", type=_POSITIVE, metavar="RATE", help="[default: 0.004; 0.0002 with --from]")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="[default: 0]")
 def command(source: str, out: str, **options: Any) -> None:
     """Train or fine-tune a segmenter.

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tumetry.workflows.train_cases import Case
 
 _WORK = ".training"
-_FINE_TUNING_RATE, _LAST_LAYER_RATE = 1e-3, 1e-2
+_FINE_TUNING_RATE, _LAST_LAYER_RATE = 2e-4, 1e-2  # a stored network has no batch norm left to steady larger steps
 _OF_THE_PARENT = ("network", "prior", "inputs", "spacing_mm", "patch_side")
 
 
