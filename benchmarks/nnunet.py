@@ -8,6 +8,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, which halve torch's time
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -33,10 +34,11 @@ from tumetry.simulate.uptake import normal_uptake
 from tumetry.training import loop, losses
 
 SHAPE, SPACING = WHOLE_BODY
+CROP = (96, 64, 64)
 PLANS = describe((("PET", "CTNormalization"),), SPACING, (128,) * 3, (32, 64, 128, 256, 320, 320))
 
 
-def trained(work, minutes=6):
+def trained(work, minutes=5):
     if found := list(work.glob("*/nnUNetTrainer*")):
         return found[0]
     rng, scans = np.random.default_rng(0), []
@@ -51,8 +53,8 @@ def trained(work, minutes=6):
 
     def draw(rng):
         values, labels, hot = scans[rng.integers(len(scans))]
-        corner = np.clip(hot[rng.integers(len(hot))] - rng.integers(8, 56, 3), 0, np.subtract(values.shape, 64))
-        box = (None, *(slice(c, c + 64) for c in corner))
+        corner = np.clip(hot[rng.integers(len(hot))] - rng.integers(8, 56, 3), 0, np.subtract(values.shape, CROP))
+        box = (None, *(slice(c, c + n) for c, n in zip(corner, CROP, strict=True)))
         return (
             values[box][None].copy(),
             labels[box].astype(np.uint8),
@@ -96,6 +98,9 @@ def main(work):
         suv = resample(scan.suv, centred(*grid, scan.suv.grid))
         peer_s, theirs = best_of(lambda suv=suv: peer([suv.values], suv.grid.spacing_mm) > 0, 1)
         exact_s, exact = best_of(lambda suv=suv: ours(suv, exact=True), 1)
+        with mock.patch.object(torch, "half", torch.float32):  # nnU-Net adds up its tiles in 16 bits
+            unrounded = peer([suv.values], suv.grid.spacing_mm) > 0
+        print(f"against nnU-Net with its sums in 32 bits: Dice {dice(exact, unrounded):.5f}")
         tile_s.append(peer_s / tiles(suv.grid.respaced(SPACING, round).shape))
         print(
             f"--exact, {name}: Dice {dice(exact, theirs):.5f} against nnU-Net, {exact_s:.0f} s against {peer_s:.0f} s"

@@ -32,6 +32,15 @@ SARCOMAS = sorted((DATA / "sarcoma").absolute().glob("STS_*"))
 UNSEEN = SARCOMAS[2::3]
 SEEN = [folder for folder in SARCOMAS if folder not in UNSEEN]
 FILES = {"pet": "suv.nii.gz", "ct": "ct.nii.gz", "mask": "mask.nii.gz"}
+PLAIN_STEP = """
+import timeit, torch
+from tumetry.training.networks import build_network
+network = build_network("nnunet", 1, 2, (16,) * 3)
+x, y = torch.randn(2, 1, 64, 64, 64), torch.randint(2, (2, 64, 64, 64))
+optimiser = torch.optim.SGD(network.parameters(), 1e-3)
+step = lambda: (torch.nn.functional.cross_entropy(network(x), y).backward(), optimiser.step())
+print(min(timeit.repeat(step, number=1, repeat=3)))
+"""
 
 
 def manifest(path, folders, columns=("pet", "ct", "mask")):
@@ -167,23 +176,19 @@ def speed(work):
     print(f"{peer_s / ours_s:.0f}x, within {error:.1g}")
 
     batch = torch.randn(2, 1, 64, 64, 64), torch.randint(2, (2, 64, 64, 64))
-    network = networks.build_network("nnunet", 1, 2, (16,) * 3)
-    optimiser = torch.optim.SGD(network.parameters(), 1e-3)
-
-    def plain():
-        torch.nn.functional.cross_entropy(network(batch[0]), batch[1]).backward()
-        optimiser.step()
-
-    plain_s, times = best_of(plain, 4)[0], []
+    network, times = networks.build_network("nnunet", 1, 2, (16,) * 3), []
     (work / "step.pt").unlink(missing_ok=True)
-    schedule = loop.Schedule(1, steps=8, optimiser="sgd")
+    schedule = loop.Schedule(1, steps=6, optimiser="sgd")
 
     def timed(*_):
         times.append(time.perf_counter())
 
     loop.train(network, lambda rng: batch, losses.dice_cross_entropy, schedule, work / "step.pt", timed)
     size, step_s = sum(p.numel() for p in network.parameters()) / 1e6, np.diff(times).min()
-    print(f"a step, {size:.1f} M parameters: {step_s:.2f} s, plain torch {plain_s:.2f} s, {plain_s / step_s:.1f}x")
+    for huge_pages in "01":
+        environment = os.environ | {"THP_MEM_ALLOC_ENABLE": huge_pages}
+        plain_s = float(subprocess.check_output([sys.executable, "-c", PLAIN_STEP], env=environment))
+        print(f"a step, {size:.1f} M parameters: {step_s:.2f} s; plain torch, huge pages {huge_pages}: {plain_s:.2f} s")
 
 
 def memory(work):

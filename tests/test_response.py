@@ -160,7 +160,9 @@ def test_ids_hold_over_three_visits_and_an_added_visit_renames_nothing(tmp_path)
         assert (results.summary.analysed, results.summary.reused) == (1, number)
     counted = results.lesions().query("status == 'counted'")
     for track, site in enumerate((A, B, C), 1):
-        assert set(counted[np.linalg.norm(counted[["x_mm", "y_mm", "z_mm"]] - np.array(site), axis=1) < 12].track_id) == {track}
+        assert set(
+            counted[np.linalg.norm(counted[["x_mm", "y_mm", "z_mm"]] - np.array(site), axis=1) < 12].track_id
+        ) == {track}
     pairs = [(row["baseline"], row["followup"], row["reference"]) for row in rows(tmp_path / "out/response.csv")]
     assert pairs == [("z", "y", "baseline"), ("z", "x", "baseline"), ("y", "x", "previous")]
 

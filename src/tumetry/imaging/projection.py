@@ -19,10 +19,22 @@ def project(volume: np.ndarray, angles_deg: Sequence[float]) -> np.ndarray:
     """(view, head, across) maxima of a volume that has no negative values, turned by each angle."""
     columns = np.empty((*volume.shape[1:], len(volume)), np.float32)
     views = np.zeros((len(angles_deg), volume.shape[2], len(volume)), np.float32)
+    used, turns, jobs = np.empty(volume.shape[1:], bool), _turns(angles_deg), []
+    # A square that is turned once shows two views, along its rows and along its columns.
+    left = dict(enumerate(angles_deg))
+    while left:
+        angle = left.pop(first := min(left))
+        second = next((n for n in left if left[n] == angle + 90 and volume.shape[1] == volume.shape[2]), None)
+        jobs.append((*turns[first], views[first], views[first][:0] if second is None else views[second]))
+        left.pop(-1 if second is None else second, None)
+
+    def gather(row: int) -> None:
+        plane = volume[:, row].copy()  # small enough to be transposed inside the cache
+        columns[row], used[row] = plane.T, plane.any(axis=0)
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda row: np.copyto(columns[row], volume[:, row].T), range(len(columns))))
-        used = np.asarray(columns.any(axis=2))
-        list(pool.map(lambda turn, view: _project(columns, used, turn[0], turn[1], view), _turns(angles_deg), views))
+        list(pool.map(gather, range(len(columns))))
+        list(pool.map(lambda job: _project(columns, used, *job), jobs))
     return np.ascontiguousarray(views.transpose(0, 2, 1))
 
 
@@ -33,7 +45,7 @@ def backproject(views: np.ndarray, angles_deg: Sequence[float], depth: int) -> n
     turns, used = _turns(np.negative(angles_deg).tolist()), np.asarray(lines.any(axis=2))
 
     def fill(row: int) -> None:
-        volume[:, row] = _backproject_row(lines, used, turns, row, depth).T
+        volume[:, row] = _backproject_row(lines, used, turns, row, depth).T.copy()
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(fill, range(depth)))
@@ -54,8 +66,9 @@ def _source(row: int, column: int, rows: int, columns: int, cos: float, sin: flo
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
-def _project(columns: np.ndarray, used: np.ndarray, cos: float, sin: float, view: np.ndarray) -> None:
+def _project(columns: np.ndarray, used: np.ndarray, cos: float, sin: float, view: np.ndarray, side: np.ndarray) -> None:
     rows, width, length = columns.shape
+    spare = np.zeros(length, np.float32)
     for start in range(0, width, _TILE):
         for row in range(rows):
             for column in range(start, min(start + _TILE, width)):
@@ -68,8 +81,10 @@ def _project(columns: np.ndarray, used: np.ndarray, cos: float, sin: float, view
                 wa, wb = np.float32((1 - dy) * (1 - dx)), np.float32((1 - dy) * dx)
                 wc, wd = np.float32(dy * (1 - dx)), np.float32(dy * dx)
                 a, b, c, d, line = columns[y0, x0], columns[y0, x1], columns[y1, x0], columns[y1, x1], view[column]
+                other = side[row] if len(side) else spare
                 for z in range(length):
-                    line[z] = max(line[z], wa * a[z] + wb * b[z] + wc * c[z] + wd * d[z])
+                    value = wa * a[z] + wb * b[z] + wc * c[z] + wd * d[z]
+                    line[z], other[z] = max(line[z], value), max(other[z], value)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -7,7 +7,7 @@ from typing import cast
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip, igzip_threaded, isal_zlib
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
@@ -83,7 +83,7 @@ def write_nifti(path: Path, values: np.ndarray, grid: Grid, description: str = "
     if not np.allclose(header.get_qform(), affine, atol=1e-3):
         header["qform_code"] = 0  # a qform cannot hold shear, and a wrong one would misplace the image
     header["descrip"], header["vox_offset"] = description.encode(), 352
-    with path.open("wb") as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as packed:
+    with path.open("wb") as file, igzip_threaded.open(file, "wb", 1, threads=2) as packed:
         packed.write(header.binaryblock + bytes(4))
         for plane in values:
-            packed.write(np.ascontiguousarray(plane).data)
+            packed.write(np.ascontiguousarray(plane).tobytes())
