@@ -102,11 +102,10 @@ def folds(work):
     print("five folds, PET/CT:", pd.read_csv(model / "validation/cases.csv").dice.describe().round(3).to_dict())
 
 
-def peer(work, minutes=6):
+def peer(work, minutes=5):
     """nnU-Net plans for itself. Its learning rate decays over the steps that fit in the time."""
     root = work / "nnunet"
     os.environ |= {f"nnUNet_{name}": str(root / name) for name in ("raw", "preprocessed", "results")}
-    os.environ |= {"nnUNet_n_proc_DA": "0", "nnUNet_compile": "f"}
     from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
     from nnunetv2.run.run_training import get_trainer_from_args
 
@@ -119,6 +118,7 @@ def peer(work, minutes=6):
     (raw / "dataset.json").write_text(json.dumps(described | {"numTraining": len(SEEN)}))
     plan = [Path(sys.executable).with_name("nnUNetv2_plan_and_preprocess"), "-d", "1", "-c", "3d_fullres"]
     subprocess.run([*plan, "-np", "2", "-npfp", "2"], check=True, capture_output=True)
+    os.environ |= {"nnUNet_n_proc_DA": "0", "nnUNet_compile": "f"}  # two cores have none to spare for workers
     trainer = get_trainer_from_args("1", "3d_fullres", "all", device=torch.device("cpu"))
     trainer.on_train_start()
     trainer.network.train()
@@ -136,7 +136,7 @@ def peer(work, minutes=6):
         found = predictor.predict_single_npy_array(suv[None].astype("f"), {"spacing": grid.spacing_mm.tolist()})
         scores.append(dice(found > 0, truth > 0))
     print(f"nnU-Net, {minutes} min, {steps} steps: Dice {np.mean(scores):.3f}")
-    quick(work, minutes // 6)
+    quick(work, minutes // 4)
 
 
 def simulated(work, seeds, name="body", **scanner):
