@@ -8,7 +8,6 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, which halve torch's time
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -98,9 +97,6 @@ def main(work):
         suv = resample(scan.suv, centred(*grid, scan.suv.grid))
         peer_s, theirs = best_of(lambda suv=suv: peer([suv.values], suv.grid.spacing_mm) > 0, 1)
         exact_s, exact = best_of(lambda suv=suv: ours(suv, exact=True), 1)
-        with mock.patch.object(torch, "half", torch.float32):  # nnU-Net adds up its tiles in 16 bits
-            unrounded = peer([suv.values], suv.grid.spacing_mm) > 0
-        print(f"against nnU-Net with its sums in 32 bits: Dice {dice(exact, unrounded):.5f}")
         tile_s.append(peer_s / tiles(suv.grid.respaced(SPACING, round).shape))
         print(
             f"--exact, {name}: Dice {dice(exact, theirs):.5f} against nnU-Net, {exact_s:.0f} s against {peer_s:.0f} s"

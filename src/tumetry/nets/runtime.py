@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,10 @@ def compile_weights(path: Path, exact: bool = True, one_of_several: bool = False
     try:
         core = openvino.Core()
         # From bytes, so that the file cannot name other files as its weights.
-        compiled = core.compile_model(core.read_model(path.read_bytes()), "CPU", options)
+        graph = core.read_model(path.read_bytes())
+        if exact:
+            _average_axis_by_axis(graph)
+        compiled = core.compile_model(graph, "CPU", options)
     except RuntimeError as error:
         raise InputError("the model's weights are damaged.", "Add or copy the model again.", path) from error
     request = compiled.create_infer_request()
@@ -67,3 +71,20 @@ def compile_weights(path: Path, exact: bool = True, one_of_several: bool = False
         return scores
 
     return one_of_many if one_of_several else network
+
+
+def _average_axis_by_axis(graph: Any) -> None:
+    """OpenVINO's instance norm adds millions of 32-bit floats in a row, and the rounding moves a mask's edge."""
+    import openvino.opset13 as ops
+
+    def mean(values: Any, shape: list[int]) -> Any:
+        for axis in range(2, len(shape)):  # the products keep the sums from being merged again
+            values = ops.multiply(ops.reduce_sum(values, np.array([axis]), True), np.float32(1 / shape[axis]))
+        return values
+
+    for node in [node for node in graph.get_ordered_ops() if node.get_type_name() == "MVN"]:
+        values = node.input_value(0)
+        if values.get_partial_shape().is_static:
+            centred = ops.subtract(values, mean(values, shape := list(values.shape)))
+            variance = ops.add(mean(ops.multiply(centred, centred), shape), np.float32(node.get_attributes()["eps"]))
+            node.output(0).replace(ops.divide(centred, ops.sqrt(variance)).output(0))
