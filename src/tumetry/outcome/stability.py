@@ -5,6 +5,8 @@ Each patient is left out in turn. For each, there are 20 rounds of 10 random 90%
 every round its Mann-Whitney p is under 0.001 in some subset.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numba
@@ -12,6 +14,7 @@ import numpy as np
 
 ROUNDS, SUBSETS, SHARE = 20, 10, 0.9
 _CRITICAL_Z = 3.2905267314919255  # two-sided p of 0.001
+_FEATURES_A_TASK = 2048
 _LANES = 16  # the subsets of a round are tested side by side, in one vector register
 
 
@@ -30,7 +33,15 @@ class SortedFeatures:
         place = np.full(len(truth) + 1, len(rows))
         place[rows] = np.arange(len(rows))
         positive = np.r_[truth[rows], False].astype(np.float32)
-        return _test_rounds(self._order, self._ends_tie, place, positive, subsets(len(rows), seed))
+        members = subsets(len(rows), seed)
+
+        def test(start: int) -> tuple[np.ndarray, np.ndarray]:
+            part = slice(start, start + _FEATURES_A_TASK)
+            return _test_rounds(self._order[part], self._ends_tie[part], place, positive, members)
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            stable, strength = zip(*pool.map(test, range(0, len(self._order) or 1, _FEATURES_A_TASK)), strict=True)
+        return np.concatenate(stable), np.concatenate(strength)
 
 
 @lru_cache(maxsize=8)
