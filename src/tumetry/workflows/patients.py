@@ -57,8 +57,10 @@ def catch_up(out: Path, backbone: Backbone | None = None) -> dict[str, InputErro
 
 def current_cohort(out: Path) -> Cohort:
     """With any edits that a crash kept from the tables."""
-    if not all(is_published(out, study, second=False) for study in Cohort.read(out).studies):
-        with store.writing(out, wait_s=30):
-            for error in catch_up(out).values():
-                raise error
+    cohort = Cohort.read(out)
+    if all(is_published(out, study, second=False) for study in cohort.studies):
+        return cohort
+    with store.writing(out, wait_s=30):
+        for error in catch_up(out).values():
+            raise error
     return Cohort.read(out)
