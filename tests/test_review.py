@@ -142,6 +142,16 @@ def test_signed_numbers_change_only_when_a_reader_signs_again(out):
     assert "Signed by =B &lt;b&gt;" in (out / STUDY / "report.html").read_text(encoding="utf-8")
 
 
+def test_a_rerun_whose_threshold_misses_a_lesion_keeps_its_deauville_score(out):
+    write_pet(out.parent / "pet", phantom(3.5))
+    run(out.parent)
+    read = Reader(out)
+    read("liver", points_mm=(at(8, 14, 8),))
+    assert read.row()["deauville"] == "5"
+    row = run(out.parent, method="suv4").studies().iloc[0]
+    assert (row.lesion_count, row.deauville) == (0, 5)
+
+
 def test_a_review_follows_its_scan_and_no_other(out):
     read = Reader(out)
     read("exclude", 1), read("sign"), read.row()

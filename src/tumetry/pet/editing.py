@@ -40,7 +40,9 @@ class PetEditing:
         measured = own | {n: self._measure(n, mark) for n, mark in draft.marks.items()}
         outlines = {n: voxels for n, (_, voxels) in measured.items()}
         lesions = sorted((f for f, _ in measured.values()), key=lambda f: (f.status != "counted", f.lesion_id))
-        accepted = {n: draft.marks.get(n) for n in measured if not (draft.marks.get(n) or automatic.foci[n]).reason}
+        accepted = {
+            n: draft.marks.get(n) for n in measured if _is_disease((draft.marks.get(n) or automatic.foci[n]).reason)
+        }
         found = replace(found, origin="reviewed", lesions=tuple(lesions), liver=self._liver(draft), links=draft.links)
         study, settings = automatic.study, automatic.settings
         found = with_totals(found, study, settings, outlines, [self._focus(n, mark) for n, mark in accepted.items()])
@@ -189,6 +191,11 @@ class PetEditing:
             if not mark.by_hand and mark.reason in ("", "below the threshold of percist"):
                 marks[number] = self._drawn(mark, now, must_reach=False)
         return Draft(marks=marks, liver_mm=liver.centre_mm)
+
+
+def _is_disease(reason: str) -> bool:
+    """A focus that only a method's threshold or size rule leaves out still counts towards Deauville."""
+    return not reason or reason.startswith(("below the threshold", "under "))
 
 
 def _by_hand(mark: Mark, outline: np.ndarray, territory: np.ndarray) -> Mark:
