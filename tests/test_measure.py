@@ -95,6 +95,14 @@ def test_a_colder_copy_never_has_a_higher_tlg_nor_a_much_larger_volume(radius, b
     assert max(volumes) <= 2.2 * volumes[0]
 
 
+@pytest.mark.parametrize("territory_mm", [38, 48])
+def test_a_patchy_tumour_is_not_its_own_background(territory_mm):
+    suv = Image(np.select([radius_mm() < 8, radius_mm() < 38], [30, 6], 0.8).astype(np.float32), GRID, "SUV")
+    outliner = Outliner(suv, Focus(np.flatnonzero(radius_mm() < territory_mm)))
+    assert outliner.background == pytest.approx(0.8)
+    assert len(outliner.by("suv4", None, None).voxels) == (radius_mm() < 38).sum()
+
+
 def test_a_limit_that_acted_is_recorded():
     suv = Image(np.where(radius_mm() < 12, 4.5, 2.4).astype(np.float32), GRID, "SUV")
     outline = Outliner(suv, Focus(np.flatnonzero(radius_mm() < 50))).at(0.41 * 4.5)

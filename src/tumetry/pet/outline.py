@@ -12,7 +12,7 @@ from tumetry.imaging.regions import TOUCHING, flat_voxels, local_mask
 from tumetry.pet.measure import suv_peak
 
 _SHELL_MM = (8.0, 16.0)
-_AIR_SUV = 0.1
+_AIR_SUV, _TUMOUR_SUV = 0.1, 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +37,20 @@ class Outliner:
 
     @cached_property
     def background(self) -> float:
-        """The 70th percentile of a shell 8 to 16 mm outside the half-maximum core, leaving out air and hot foci."""
-        core = self.territory & (self.values >= 0.5 * self.maximum)
+        """The uptake in a shell 8 to 16 mm outside the lesion's core.
+
+        The core is at half maximum, or lower where that would leave the rest of a patchy tumour in the shell.
+        """
+        level = 0.5 * self.maximum
+        if level > _TUMOUR_SUV:
+            rim = _grown(self.territory, np.ones(3)) & ~self.territory
+            level = min(level, max(_TUMOUR_SUV, 1.5 * self._typical(self.values[rim])))
+        core = self.territory & (self.values >= level)
         near, far = (_grown(core, mm / self.suv.grid.spacing_mm) for mm in _SHELL_MM)
-        shell = self.values[far & ~near]
+        return self._typical(self.values[far & ~near])
+
+    def _typical(self, shell: np.ndarray) -> float:
+        """The 70th percentile, leaving out air and hot foci."""
         shell = shell[shell > min(_AIR_SUV, 0.02 * self.maximum)]
         if not len(shell):
             return 0.0
