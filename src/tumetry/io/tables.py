@@ -131,7 +131,9 @@ def _table(path: Path, rows: list[list[str]], start: int, delimiter: str) -> Tab
         raise InputError(f"row {start + 1}: two columns are named {repeated[0]}.", "Rename or remove one.", path)
     body = {}
     for number, row in enumerate(rows[start + 1 :], start + 2):
-        cells = [_unescape(cell.strip()) for cell in row]
+        cells = list(map(str.strip, row))
+        if "'" in "".join(cells):  # looking at the whole row first is quicker for a wide table
+            cells = list(map(_unescape, cells))
         if any(cells[len(header) :]):
             raise InputError(
                 f"row {number} has more cells than the header has columns.",
@@ -139,8 +141,8 @@ def _table(path: Path, rows: list[list[str]], start: int, delimiter: str) -> Tab
                 path,
             )
         if any(cells) and cells != header:
-            padded = cells + [""] * len(header)
-            body[number] = {column: cell for column, cell in zip(header, padded, strict=False) if column}
+            body[number] = dict(zip(header, cells + [""] * len(header), strict=False))
+            body[number].pop("", None)
     return Table(path, tuple(filter(None, header)), body, delimiter)
 
 

@@ -63,28 +63,26 @@ def _test_rounds(
 ) -> tuple[np.ndarray, np.ndarray]:
     stable, strength = np.ones(len(order), np.bool_), np.zeros(len(order))
     lanes = members.shape[2]
-    count, yes, rank_sum, ties = (
-        np.empty(lanes, np.float32),
-        np.empty(lanes, np.float32),
-        np.empty(lanes, np.float32),
-        np.empty(lanes, np.float32),
-    )
-    tied, tied_yes = np.zeros(lanes, np.float32), np.zeros(lanes, np.float32)
-    half = np.float32(0.5)
+    sums, half = np.zeros((6, lanes), np.float32), np.float32(0.5)
+    count, yes, rank_sum, ties, tied, tied_yes = sums[0], sums[1], sums[2], sums[3], sums[4], sums[5]
     for feature in range(len(order)):
         for turn in range(len(members)):
-            count[:], yes[:], rank_sum[:], ties[:] = 0, 0, 0, 0
+            sums[:] = 0
             for step in range(order.shape[1]):
-                patient = place[order[feature, step]]
-                is_yes, closes = positive[patient], np.float32(ends_tie[feature, step])
+                patient = np.uint64(place[np.uint64(order[feature, step])])  # unsigned, so numba checks no sign
+                is_yes = positive[patient]
                 for lane in range(lanes):
-                    size = tied[lane] + np.float32(members[turn, patient, lane])
-                    size_yes = tied_yes[lane] + np.float32(members[turn, patient, lane]) * is_yes
-                    rank_sum[lane] += closes * size_yes * (count[lane] + half * size + half)
-                    ties[lane] += closes * (size * size * size - size)
-                    count[lane] += closes * size
-                    yes[lane] += closes * size_yes
-                    tied[lane], tied_yes[lane] = size - closes * size, size_yes - closes * size_yes
+                    tied[lane] += np.float32(members[turn, patient, lane])
+                    tied_yes[lane] += np.float32(members[turn, patient, lane]) * is_yes
+                if not ends_tie[feature, step]:
+                    continue
+                for lane in range(lanes):
+                    size, size_yes = tied[lane], tied_yes[lane]
+                    rank_sum[lane] += size_yes * (count[lane] + half * size + half)
+                    ties[lane] += size * size * size - size
+                    count[lane] += size
+                    yes[lane] += size_yes
+                    tied[lane], tied_yes[lane] = 0, 0
             best = 0.0
             for lane in range(SUBSETS):
                 n, a = float(count[lane]), float(yes[lane])

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.cluster.vq import kmeans2
-from scipy.spatial import KDTree
+import scipy  # its parts load on first use, and every run imports this file
 
 from tumetry.core.errors import InputError
 from tumetry.core.rf import CORE, PAPER_MAPS, PlaneMaps, statistic_names
@@ -125,7 +124,7 @@ def fit_at_elbow(planes: Sequence[Pixels]) -> tuple[HabitatModel, list[float]]:
 
 def _k_means(x: np.ndarray, count: int) -> np.ndarray:
     sample = x.T[:: x.shape[1] // 5000 + 1].astype(float)
-    tries = [kmeans2(sample, count, minit="++", rng=np.random.default_rng(seed)) for seed in range(4)]
+    tries = [scipy.cluster.vq.kmeans2(sample, count, minit="++", rng=np.random.default_rng(seed)) for seed in range(4)]
     centres = min(tries, key=lambda found: np.square(sample - found[0][found[1]]).sum())[0]
     return (centres @ x - np.square(centres).sum(axis=1, keepdims=True) / 2).argmax(axis=0)
 
@@ -183,6 +182,6 @@ def in_group_proportion(model: HabitatModel, features: np.ndarray) -> list[float
     tumour, region = np.nonzero(~np.isnan(means).any(axis=2))
     if len(set(tumour)) < 2:
         return [None] * count
-    nearest = KDTree(means[tumour, region]).query(means[tumour, region], min(count + 1, len(tumour)))[1]
+    nearest = scipy.spatial.KDTree(means[tumour, region]).query(means[tumour, region], min(count + 1, len(tumour)))[1]
     other = nearest[np.arange(len(tumour)), (tumour[nearest] != tumour[:, None]).argmax(axis=1)]
     return [float(np.mean(region[other][region == n] == n)) if (region == n).any() else None for n in range(count)]

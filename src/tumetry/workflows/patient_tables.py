@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ class Sheet:
             if not all(word.casefold() in _YES_NO for word in words.values()):
                 return np.array([words.get(row, "") for row in table.rows], str)
             found = {row: _YES_NO[word.casefold()] for row, word in words.items()}
-        return np.array([found.get(row, np.nan) for row in table.rows])
+        return np.fromiter(map(found.get, table.rows, repeat(np.nan)), float, len(table.rows))
 
 
 class PatientTables:
