@@ -24,6 +24,7 @@ from tumetry.nets.catalogue import RELEASES
 from tumetry.nets.nnunet import plans as nnunet
 from tumetry.nets.predict import Inference, predict
 from tumetry.nets.runtime import compile_network
+from tumetry.nets.tiling import blended_planes, tile_corners
 
 pytest.importorskip("nnunetv2")
 import torch
@@ -144,6 +145,23 @@ def test_the_default_crops_to_the_body_and_finds_the_same_lesions(tmp_path):
     grid = Grid.axial(values.shape, (3, 4, 5))
     for how in (Inference(), Inference(exact=True)):
         np.testing.assert_array_equal(predict(model, {"suv": Image(values, grid, "SUV")}, grid, how).values, values > 4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_tiles_follow_the_body_and_leave_none_of_it_out(seed):
+    rng, calls = np.random.default_rng(seed), []
+    volume = 1 + rng.random((1, *rng.integers(5, 50, 3)), np.float32)
+    wanted = rng.random(volume.shape[1:]) < 4 / volume.size
+    wanted[tuple(rng.integers(5, size=3))] = True
+
+    def network(batch):
+        calls.append(batch.shape)
+        return 2 * batch
+
+    scores = np.stack(list(blended_planes(network, volume, (8, 12, 10), 0.25, wanted=wanted)), 1)
+    assert scores[0, wanted] == pytest.approx(2 * volume[0, wanted], rel=1e-5)
+    assert np.all(np.isclose(scores, 2 * volume, rtol=1e-5) | (scores == 0))
+    assert len(calls) <= len(tile_corners(np.ones(np.maximum(wanted.shape, 12), bool), (8, 12, 10), 0.25))
 
 
 def test_a_run_with_three_models_needs_no_torch(tmp_path):

@@ -15,13 +15,15 @@ from tumetry.nets.model import Channel, ModelSpec
 
 _THICK_RATIO = 3
 _BODY_MARGIN_MM = 10.0
+_NEVER_AIR = {"suv": 1.0, "ct": np.inf}  # a small lesion in cold fat is no solid body, but must be looked at
 _BODY_ABOVE = {"suv": 0.15, "ct": -500.0}
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
     """`grid` is the scan's, in the network's axis order. `there` resizes its box `seen` to `channels`, with a matrix
-    for each axis, and `back` resizes scores to the box `body` inside that."""
+    for each axis, and `back` resizes scores to the box `body` inside that. `wanted` marks the voxels of `channels`
+    that are near the body."""
 
     channels: np.ndarray
     grid: Grid
@@ -29,6 +31,7 @@ class Prepared:
     body: Box
     there: list[np.ndarray]
     back: list[np.ndarray]
+    wanted: np.ndarray
 
     def alike(self, image: Image) -> np.ndarray:
         """Another image, such as a mask, at the places of `channels`."""
@@ -73,7 +76,7 @@ def prepare(spec: ModelSpec, images: Mapping[str, Image], stored_grid: Grid, who
     channels = np.empty((len(spec.channels), *map(len, there)), np.float32)
     for values, channel in zip(channels, spec.channels, strict=True):
         _resize_into(values, inputs[channel.role][seen], normaliser(channel, inputs[channel.role][seen], filled), there)
-    return Prepared(channels, grid, seen, body, there, back)
+    return Prepared(channels, grid, seen, body, there, back, _near_body(inputs[main][seen], main, spacing_mm, there))
 
 
 def _network_axes(spec: ModelSpec, stored: Grid) -> Grid:
@@ -82,13 +85,26 @@ def _network_axes(spec: ModelSpec, stored: Grid) -> Grid:
 
 
 def body_box(values: np.ndarray, role: str, spacing_mm: np.ndarray) -> Box:
-    """Thin things, such as the table and streaks in the air, do not count as body."""
-    step = np.maximum(np.rint(5 / spacing_mm), 1).astype(int)
-    solid = ndimage.minimum_filter(values[:: step[0], :: step[1], :: step[2]] > _BODY_ABOVE[role], 3)
+    solid, step = _solid(values, role, spacing_mm)
     box = bounding_box(solid, 1 + _BODY_MARGIN_MM / (spacing_mm * step))
     return tuple(
         slice(side.start * n, min(side.stop * n, size)) for side, n, size in zip(box, step, values.shape, strict=True)
     )
+
+
+def _solid(values: np.ndarray, role: str, spacing_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The body at every `step`-th voxel. Thin things, such as the table and streaks in the air, do not count."""
+    step = np.maximum(np.rint(5 / spacing_mm), 1).astype(int)
+    return ndimage.minimum_filter(values[:: step[0], :: step[1], :: step[2]] > _BODY_ABOVE[role], 3), step
+
+
+def _near_body(values: np.ndarray, role: str, spacing_mm: np.ndarray, there: list[np.ndarray]) -> np.ndarray:
+    solid, step = _solid(values, role, spacing_mm)
+    solid |= values[:: step[0], :: step[1], :: step[2]] > _NEVER_AIR[role]
+    near = ndimage.maximum_filter(solid, 2 * np.ceil(1 + _BODY_MARGIN_MM / (spacing_mm * step)).astype(int) + 1)
+    for axis, (matrix, n) in enumerate(zip(there, step, strict=True)):
+        near = near.take(matrix.argmax(axis=1) // n, axis)
+    return near
 
 
 def _used(weights: np.ndarray) -> slice:
