@@ -150,6 +150,20 @@ def test_a_rerun_whose_threshold_misses_a_lesion_keeps_its_deauville_score(out):
     assert read.row()["deauville"] == "5"
     row = run(out.parent, method="suv4").studies().iloc[0]
     assert (row.lesion_count, row.deauville) == (0, 5)
+    assert run(out.parent, method="suv2.5").studies().mtv_ml[0] == pytest.approx(HOT_ML)
+
+
+def test_a_lesion_that_only_a_later_run_has_waits_for_the_reader(out):
+    read = Reader(out)
+    read("liver", points_mm=(at(8, 14, 8),)), read.row()
+    mask = hot_mask()
+    mask[MISSED] = 2
+    results = run(out.parent, mask=save(out.parent / "two.nii.gz", mask))
+    assert results.lesions().status.tolist() == ["counted", "excluded"]
+    assert "found_after_review" in set(results.findings().code)
+    read = Reader(out)
+    read("count", 2)
+    assert read.row()["lesion_count"] == "2" and "found_after_review" not in set(tm.open_results(out).findings().code)
 
 
 def test_a_review_follows_its_scan_and_no_other(out):

@@ -12,6 +12,7 @@ Action = Literal[
     "undo", "remeasure", "restart", "sign",
 ]  # fmt: skip
 BY_READER = "excluded by the reader"
+FOUND_LATER = "found after the review"
 
 
 @dataclass(frozen=True)

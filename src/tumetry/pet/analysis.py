@@ -141,8 +141,12 @@ def _draw(outliner: Outliner, settings: Settings, liver: Reference | None, given
     if not len(outline.voxels):
         shown = outliner.at(0.41 * outliner.maximum).voxels if focus.edge is None else focus.edge
         return Outline(shown if len(shown) else focus.territory), focus.reason or f"below the threshold of {method}"
-    too_small = not given and len(outline.voxels) * outliner.suv.grid.voxel_ml < settings.min_lesion_ml
-    return outline, focus.reason or (f"under {settings.min_lesion_ml:g} mL" if too_small else "")
+    volume_ml = len(outline.voxels) * outliner.suv.grid.voxel_ml
+    return outline, focus.reason or ("" if given else size_objection(volume_ml, settings))
+
+
+def size_objection(volume_ml: float, settings: Settings) -> str:
+    return f"under {settings.min_lesion_ml:g} mL" if volume_ml < settings.min_lesion_ml else ""
 
 
 def measure_lesion(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tumetry.core.acquisition import Acquisition
+from tumetry.core.edits import FOUND_LATER
 from tumetry.core.findings import Finding
 from tumetry.core.lesions import Lesion, Lesions, Measurements
 from tumetry.core.organs import Organ
@@ -18,6 +19,7 @@ DIFFUSE_SPLEEN = "diffuse spleen"
 EDITABLE = (
     *("no_liver_reference", "liver_suv_out_of_range", "no_blood_pool_reference", "diffuse_marrow", "invalid_voxels"),
     *("lesion_at_edge", "doubtful_lesion", "doubtful_exclusion", "outline_limited", "diffuse_spleen"),
+    "found_after_review",
 )
 _EXPECTED_ML = {Organ.BRAIN: 20, Organ.HEART: 60, Organ.LIVER: 150, Organ.KIDNEY: 20, Organ.BLADDER: 3}
 
@@ -149,6 +151,11 @@ def _doubts(foci: Lesions) -> Iterator[Finding]:
     if unsure := [f for f in foci.excluded if f.confidence is not None and DOUBTFUL[0] <= f.confidence < 0.5]:
         message = f"{_named(unsure, 'Focus')}: set aside, but may be disease."
         yield Finding("doubtful_exclusion", "warning", message, "Look before using the totals.")
+    if unread := [focus for focus in foci if focus.reason == FOUND_LATER]:
+        message = f"{_named(unread, 'Focus')}: found by a later run than the one reviewed, and not counted."
+        yield Finding(
+            "found_after_review", "warning", message, "In tumetry review, count any that is disease, and sign."
+        )
     if limited := [lesion for lesion in foci.counted if lesion.limits]:
         message = f"{_named(limited, 'Lesion')}: the outline was held back by the background or a neighbour."
         yield Finding("outline_limited", "info", message)

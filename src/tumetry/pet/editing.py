@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tumetry.core.edits import BY_READER, Draft, Edit, Mark, from_runs, to_runs
+from tumetry.core.edits import BY_READER, FOUND_LATER, Draft, Edit, Mark, from_runs, to_runs
 from tumetry.core.errors import InputError
 from tumetry.core.findings import worst_first
 from tumetry.core.lesions import Focus, Lesion, PetAnalysis, Reference
@@ -13,7 +13,7 @@ from tumetry.core.settings import METHODS
 from tumetry.imaging.outlines import stroke
 from tumetry.imaging.regions import union
 from tumetry.pet import checks
-from tumetry.pet.analysis import measure_lesion, totals_by_method, with_totals
+from tumetry.pet.analysis import measure_lesion, size_objection, totals_by_method, with_totals
 from tumetry.pet.anatomy import AVID_ORGANS, Anatomy
 from tumetry.pet.outline import Outline, Outliner
 from tumetry.pet.redrawing import second_side, territory_at
@@ -97,10 +97,19 @@ class PetEditing:
         """A draft of another run of this scan, with the reader's decisions kept and the edges drawn by this run's."""
         was, marks = earlier.analysis(draft, every_method=False), {}
         now = replace(self.automatic, measurements=replace(self.automatic.measurements, liver=self._liver(draft)))
-        for lesion in was.lesions:
-            mark = marks[lesion.lesion_id] = earlier.mark(draft, lesion.lesion_id)
-            if not (mark.by_hand or mark.reason) and now.measurements.method in METHODS:
-                marks[lesion.lesion_id] = self._drawn(mark, now, must_reach=False)
+        for number in (lesion.lesion_id for lesion in was.lesions):
+            mark = earlier.mark(draft, number)
+            if not mark.by_hand and _is_disease(mark.reason) and now.measurements.method in METHODS:
+                chosen = number in draft.marks and not mark.reason  # what a reader counted has no size limit
+                mark = self._drawn(mark, now, must_reach=False)
+                volume_ml = sum(mark.outline[1::2]) * self.suv.grid.voxel_ml
+                if not (chosen or mark.reason or now.study.has_mask):
+                    mark = replace(mark, reason=size_objection(volume_ml, now.settings))
+            marks[number] = mark
+        seen = union(was.outlines.values())
+        for number in (lesion.lesion_id for lesion in now.lesions.counted):
+            if not np.isin(now.outlines[number], seen).any():
+                marks[max(marks, default=0) + 1] = replace(self.mark(Draft(), number), reason=FOUND_LATER)
         return replace(draft, run=run, alone=True, marks=marks)
 
     def mark(self, draft: Draft, number: int) -> Mark:
