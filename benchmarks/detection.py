@@ -102,9 +102,8 @@ def robustness():
     )
 
 
-def pasted(rounds=30, seed=1):
+def pasted_scans(rounds, seed):
     rng, tumours = np.random.default_rng(seed), real_tumours(DATA, held_out=True)
-    tally = defaultdict(list)
     for name, places in (
         ("lung", (Organ.HEART, Organ.KIDNEY)),
         ("sarcoma", (Organ.HEART, Organ.KIDNEY, Organ.BLADDER)),
@@ -144,32 +143,42 @@ def pasted(rounds=30, seed=1):
                 truth[box][tumour >= 0.41 * tumour.max()] = label
                 values[box] = np.maximum(values[box], tumour)
                 about[label] = centre, diameter_mm, (place.label if place else "anywhere", float(tumour.max()))
-            found = score(tm.analyze(replace(with_suv(study, values), ct=None)), truth)[0]
-            for label, (_, diameter_mm, (place, suv_max)) in about.items():
-                for group in (
-                    "all",
-                    place,
-                    "SUVmax under 4" if suv_max < 4 else "SUVmax 4 or more",
-                    "under 30 mm" if diameter_mm < 30 else "30 mm or more",
-                ):
-                    tally[group].append(label in found)
+            yield replace(with_suv(study, values), ct=None), truth, about
+
+
+def pasted(rounds=30, seed=1):
+    tally = defaultdict(list)
+    for study, truth, about in pasted_scans(rounds, seed):
+        found = score(tm.analyze(study), truth)[0]
+        for label, (_, diameter_mm, (place, suv_max)) in about.items():
+            for group in (
+                "all",
+                place,
+                "SUVmax under 4" if suv_max < 4 else "SUVmax 4 or more",
+                "under 30 mm" if diameter_mm < 30 else "30 mm or more",
+            ):
+                tally[group].append(label in found)
     for group, hits in sorted(tally.items()):
         print(f"pasted, {group:18} found {sum(hits)} of {len(hits)} ({np.mean(hits):.1%})")
 
 
-def simulated(patients=100, healthy=30, seed=3):
+def simulated_scans(patients, healthy, seed):
     """Held-out anatomies, with solid lesions only: a necrotic core has no metabolic volume to recover."""
     rng = np.random.default_rng(seed)
     maps = (organs for organs in map(read_organ_map, organ_map_files(DATA, held_out=True) * 2) if is_complete(organs))
-    drawn, measured, recall, false, clean = [], defaultdict(list), defaultdict(list), [], []
     for number in range(patients + healthy):
         body = build_body(next(maps), rng, prone=rng.random() < 0.07)
         normal = normal_uptake(body, np.random.default_rng(seed * 1000 + number))[0]
         tumours = random_tumours(body, normal, rng.integers(1, 13) if number < patients else 0, rng)
         tumours = [replace(tumour, necrotic=False) for tumour in tumours]
-        scan = simulate_scan(
+        yield simulate_scan(
             body, tumours, seed * 1000 + number, number, rng.uniform(5, 9), log_uniform(rng, 0.06, 0.25)
         )
+
+
+def simulated(patients=100, healthy=30, seed=3):
+    drawn, measured, recall, false, clean = [], defaultdict(list), defaultdict(list), [], []
+    for number, scan in enumerate(simulated_scans(patients, healthy, seed)):
         study = PetStudy(scan.suv, scan.suv.grid)
         # One simulated spleen in eight is hot. The spleen rule rightly counts it, but the simulator drew no lesion.
         segmentation = tm.segment(study)
@@ -180,14 +189,14 @@ def simulated(patients=100, healthy=30, seed=3):
         found, false_ml, _ = score(analysis, scan.lesions)
         false.append(false_ml)
         for label, voxels in voxels_by_label(scan.lesions).items():
-            small, faint = len(voxels) * body.grid.voxel_ml < 1, scan.suv.values.take(voxels).max() < 4
+            small, faint = len(voxels) * scan.suv.grid.voxel_ml < 1, scan.suv.values.take(voxels).max() < 4
             for group in (
                 "all",
                 "under 1 mL" if small else "1 mL or more",
                 "SUVmax under 4" if faint else "SUVmax 4 or more",
             ):
                 recall[group].append(label in found)
-        drawn.append(np.count_nonzero(scan.lesions) * body.grid.voxel_ml)
+        drawn.append(np.count_nonzero(scan.lesions) * scan.suv.grid.voxel_ml)
         for method in METHODS:
             measured[method].append((analysis.measurements.by_method[method] or [np.nan])[0])
     for group, hits in sorted(recall.items()):

@@ -4,6 +4,7 @@ A standard 128-cubed network is trained briefly on simulated PET, and kept in WO
 """
 
 import os
+import subprocess
 import sys
 import time
 from functools import partial
@@ -24,7 +25,7 @@ from tumetry.imaging.resample import resample, resample_labels
 from tumetry.io.nifti import write_nifti
 from tumetry.nets.predict import Inference, predict
 from tumetry.nets.runtime import compile_network
-from tumetry.nets.tiling import tile_starts
+from tumetry.nets.tiling import blended_planes, tile_starts
 from tumetry.simulate.body import build_body
 from tumetry.simulate.lesions import random_tumours
 from tumetry.simulate.organ_maps import geometric_organs
@@ -54,21 +55,22 @@ def trained(work, minutes=5):
         values, labels, hot = scans[rng.integers(len(scans))]
         corner = np.clip(hot[rng.integers(len(hot))] - rng.integers(8, 56, 3), 0, np.subtract(values.shape, CROP))
         box = (None, *(slice(c, c + n) for c, n in zip(corner, CROP, strict=True)))
-        return (
-            values[box][None].copy(),
-            labels[box].astype(np.uint8),
-            np.where(values[box] > -0.7, 1, 0.1).astype(np.float32),
-        )
+        weights = np.where(values[box] > -0.7, 1, 0.1).astype(np.float32)
+        return values[box][None].copy(), labels[box].astype(np.uint8), weights, weights / weights.sum()
 
     network = network_of(*PLANS)
-    loop.train(
-        network, draw, losses.weighted_dice_cross_entropy, loop.Schedule(minutes, learning_rate=2e-3), work / "state.pt"
-    )
+    loop.train(network, draw, losses.anatomy_loss, loop.Schedule(minutes, learning_rate=2e-3), work / "state.pt")
     return write_model(work, *PLANS, weights={name: w.contiguous() for name, w in network.state_dict().items()})
 
 
 def tiles(shape):
-    return np.prod([len(tile_starts(max(n, 128), 128, 0.5)) for n in shape])
+    return np.prod([len(tile_starts(np.ones(max(n, 128), bool), 128, 0.5)) for n in shape])
+
+
+def peers_patch_s():
+    patch, network = torch.zeros(1, 1, 128, 128, 128), network_of(*PLANS)
+    with torch.inference_mode():
+        return best_of(lambda: network(patch), 2)[0]
 
 
 def main(work):
@@ -84,12 +86,18 @@ def main(work):
     def ours(suv, **how):
         return predict(model, {"suv": suv}, suv.grid, Inference(**how)).values > 0
 
-    patch, theirs, own = np.zeros((1, 1, 128, 128, 128), "f"), network_of(*PLANS), compile_network(model, exact=False)
-    with torch.inference_mode():
-        peer_s, seconds = best_of(lambda: theirs(torch.from_numpy(patch)), 2)[0], best_of(partial(own, patch))[0]
-    print(f"one patch: {seconds:.2f} s, torch {peer_s:.2f} s ({peer_s / seconds:.1f}x)")
-    del own
-    tile_s = []
+    own = compile_network(model, exact=False)
+    seconds, peer_s = best_of(partial(own, np.zeros((1, 1, 128, 128, 128), "f")))[0], peers_patch_s()
+    print(f"one patch: {seconds:.2f} s, torch with huge pages {peer_s:.2f} s ({peer_s / seconds:.1f}x)")
+    plain = [sys.executable, "-c", "import nnunet; print(nnunet.peers_patch_s())"]
+    peer_s = float(
+        subprocess.check_output(plain, cwd=Path(__file__).parent, env=os.environ | {"THP_MEM_ALLOC_ENABLE": "0"})
+    )
+    print(f"torch as installed {peer_s:.2f} s ({peer_s / seconds:.1f}x)")
+    volume = np.zeros((1, 192, 128, 192), "f")
+    seconds = best_of(lambda: list(blended_planes(own, volume, (128,) * 3, 0.5)), 2)[0]
+    own_tiles_s = seconds / tiles(volume.shape[1:]) * tiles(SHAPE)
+    own, tile_s = None, []
     for name, grid in (
         ("no resampling", ((150, 128, 150), SPACING)),
         ("with resampling", ((110, 60, 76), (4.25, 4.07, 4.07))),
@@ -107,6 +115,7 @@ def main(work):
     suv.values[...] += 1e-3  # a scanner's air is never exactly zero, so nnU-Net crops nothing
     peer_s = min(tile_s) * tiles(SHAPE)
     print(f"nnU-Net on the whole body, extrapolated to {tiles(SHAPE)} tiles: {peer_s:.0f} s")
+    print(f"ours on those same tiles, extrapolated: {own_tiles_s:.0f} s ({peer_s / own_tiles_s:.1f}x)")
     write_nifti(work / "suv.nii.gz", suv.values, grid)
     command = [
         *TUMETRY,

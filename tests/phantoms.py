@@ -74,7 +74,7 @@ def body(prone=False):
 def patient(*lesions, seed=0, prone=False):
     """A whole body with lesions given as (LPS position, diameter in mm, SUV)."""
     tumours = [Tumour(np.array(at, float), mm, suv, seed=sum(at)) for at, mm, suv in lesions]
-    return simulate_scan(body(prone), tumours, physiology=11, seed=seed)
+    return simulate_scan(body(prone), tumours, physiology=34, seed=seed)
 
 
 def command(*arguments):

@@ -81,7 +81,7 @@ def test_no_lesion_is_mtv_0_and_ok():
         1,
     )
     quiet = patient().suv
-    quiet.values[~np.isin(analysis.organs.values, AVID_ORGANS) & (quiet.values > 3)] = 3
+    quiet.values[~np.isin(patient().organs, AVID_ORGANS) & (quiet.values > 3)] = 3
     assert tm.analyze(PetStudy(quiet, quiet.grid), preset="lymphoma-mtv").burden.mtv_ml == 0
 
 

@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls one public function and prints."""
 
+import gc
 from typing import Any
 
 import click
@@ -31,6 +32,7 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Tumour measurements and treatment response from cancer scans. Research software, not a medical device."""
+    gc.set_threshold(50_000)  # imports and wide tables make many objects and little garbage
 
 
 for _module in (demo, inspect, run, review, export, evaluate, train, fit, predict, models, train_anatomy):

@@ -11,7 +11,8 @@ from tumetry.cli import console
     "--minutes", type=click.FloatRange(0, min_open=True), default=60, show_default=True, help="Training time."
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-def command(data: str, out: str, minutes: float, seed: int) -> None:
+@click.option("--from", "from_model", metavar="MODEL", help="Go on from this anatomy model, or from built-in.")
+def command(data: str, out: str, minutes: float, seed: int, from_model: str | None) -> None:
     """Train the built-in anatomy model again, from the public organ maps in DATA."""
     with console.progress() as progress:
-        console.say(f"Wrote {tumetry.train_anatomy(data, out, minutes, seed, progress)}")
+        console.say(f"Wrote {tumetry.train_anatomy(data, out, minutes, seed, progress, from_model)}")

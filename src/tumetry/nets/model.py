@@ -46,6 +46,7 @@ class ModelSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
     transpose: tuple[int, int, int] = (0, 1, 2)
     spacing_mm: tuple[pydantic.PositiveFloat | None, pydantic.PositiveFloat, pydantic.PositiveFloat]
     patch: tuple[pydantic.PositiveInt, pydantic.PositiveInt, pydantic.PositiveInt]
+    least_patch: tuple[int, int, int] | None = None  # with it, any multiple of 16 from here up to `patch` will do
     labels: tuple[tuple[int, str], ...]
     lesion_labels: tuple[int, ...] = ()
     region_order: tuple[int, ...] = ()

@@ -4,16 +4,17 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tumetry.nets.runtime import Network
 
 
-def tile_starts(wanted: np.ndarray, patch: int, overlap: float) -> list[int]:
+def tile_starts(wanted: ArrayLike, patch: int, overlap: float) -> list[int]:
     """Evenly spaced tiles over the wanted stretch of one axis. A lone tile is centred on it, if there is room."""
     if not len(used := np.flatnonzero(wanted)):
         return []
     length = max(used[-1] + 1 - used[0], patch)
-    first = np.clip((used[0] + used[-1] + 1 - length) // 2, 0, len(wanted) - length)
+    first = np.clip((used[0] + used[-1] + 1 - length) // 2, 0, np.size(wanted) - length)
     count = math.ceil((length - patch) / (patch * (1 - overlap))) + 1
     return np.unique(first + np.rint(np.linspace(0, length - patch, count)).astype(int)).tolist()
 
@@ -22,7 +23,7 @@ def tile_corners(wanted: np.ndarray, patch: tuple[int, ...], overlap: float) -> 
     """Each layer of tiles is only as wide and as thick as what it holds, so a head needs fewer than a chest."""
     corners = []
     for z in tile_starts(wanted.any(axis=(1, 2)), patch[0], overlap):
-        layer = wanted[z : z + patch[0]].any(axis=0)
+        layer = np.asarray(wanted[z : z + patch[0]].any(axis=0))
         for x in tile_starts(layer.any(axis=0), patch[2], overlap):
             corners += [(z, y, x) for y in tile_starts(layer[:, x : x + patch[2]].any(axis=1), patch[1], overlap)]
     return corners

@@ -73,11 +73,15 @@ class GraphNetwork(nn.Module):
                     values.pop(name, None)
         return values[graph.output[0].name]
 
+    def convolutions(self) -> list[onnx.NodeProto]:
+        return [node for node in self.model.graph.node if node.op_type.startswith("Conv")]
+
+    def weights_of(self, layer: onnx.NodeProto) -> list[torch.Tensor]:
+        stored_as = {n.output[0]: n.input[0] for n in self.model.graph.node if n.op_type in ("Cast", "Identity")}
+        return [self.weights[self.names.index(stored_as.get(name, name))] for name in layer.input[1:]]
+
     def last_layer(self) -> list[torch.Tensor]:
-        nodes = self.model.graph.node
-        stored_as = {node.output[0]: node.input[0] for node in nodes if node.op_type in ("Cast", "Identity")}
-        last = [node for node in nodes if node.op_type.startswith("Conv")][-1]
-        return [self.weights[self.names.index(stored_as.get(name, name))] for name in last.input[1:]]
+        return self.weights_of(self.convolutions()[-1])
 
     def to_onnx(self) -> bytes:
         for tensor, weights in zip(self.model.graph.initializer, self.weights, strict=True):

@@ -1,7 +1,7 @@
 """Where the organs are, from the built-in network or from an imported organ mask."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from scipy import ndimage
@@ -12,11 +12,10 @@ from tumetry.core.organs import ORGAN_NAMES, Organ
 from tumetry.imaging.regions import bounding_box, voxels_by_label
 from tumetry.imaging.resample import resample, resample_labels
 from tumetry.nets.model import Model
-from tumetry.nets.runtime import compile_network
+from tumetry.nets.runtime import Network, compile_network
 from tumetry.nets.tiling import blended_planes
 
 AVID_ORGANS = (Organ.BRAIN, Organ.HEART, Organ.KIDNEY, Organ.BLADDER)
-USUAL_LIVER_SUV = 1.9
 _LEAST_ML = {Organ.LIVER: 150, Organ.LUNG: 200, Organ.HEART: 80, Organ.KIDNEY: 40, Organ.BRAIN: 30}
 # How far above another organ's centre each organ's centre can be, from a child to a tall adult, with partial views.
 _HEIGHT_ABOVE_MM = {
@@ -84,13 +83,7 @@ def find_anatomy(suv: Image, model: Model, organs: LabelMap | None = None) -> An
     coarse = resample(suv, suv.grid.respaced(np.array(model.spec.spacing_mm)))
     coarse = coarse.crop(bounding_box(ndimage.minimum_filter(coarse.values, 2) > 0.15, margin=2))
     coarse = replace(coarse, values=np.maximum(coarse.values, 0))
-    anatomy = _classify(coarse, model, 1.0)
-    # The network errs more on scans that are hotter or colder than most, so it looks again with the liver made usual.
-    liver = ndimage.binary_erosion(anatomy.labels == Organ.LIVER)
-    if np.count_nonzero(liver) * coarse.grid.voxel_ml > _LEAST_ML[Organ.LIVER]:
-        gain = USUAL_LIVER_SUV / max(float(np.median(coarse.values[liver])), 1e-3)
-        if not 0.93 < gain < 1.15:
-            anatomy = _classify(coarse, model, min(gain, 2.5))
+    anatomy = _classify(coarse, model)
     _drop_impossible(anatomy)
     if organs is not None:
         _defer_to(anatomy, resample_labels(organs.values, organs.grid, coarse.grid))
@@ -101,13 +94,28 @@ def find_anatomy(suv: Image, model: Model, organs: LabelMap | None = None) -> An
 _network = lru_cache(maxsize=1)(compile_network)
 
 
-def _classify(suv: Image, model: Model, gain: float) -> Anatomy:
-    planes = blended_planes(_network(model), np.log1p(suv.values * np.float32(gain))[None], model.spec.patch, 0.4, 0.2)
+def _classify(suv: Image, model: Model) -> Anatomy:
+    tile = np.clip(
+        -(-np.array(suv.grid.shape) // 16) * 16, model.spec.least_patch or model.spec.patch, model.spec.patch
+    )
+    planes = blended_planes(
+        partial(_two_looks, _network(model)), np.log1p(suv.values)[None], tuple(tile.tolist()), 0.25, 0.2
+    )
     probabilities = np.empty((len(Organ), *suv.grid.shape), np.float32)
     for index, scores in enumerate(planes):
         odds = np.exp(np.maximum(scores - scores.max(axis=0), -30))
         probabilities[:, index] = odds / odds.sum(axis=0)
     return Anatomy(suv, probabilities)
+
+
+def _two_looks(network: Network, tile: np.ndarray) -> np.ndarray:
+    """The network strides over pairs of voxels, so a scan that is moved by one voxel gets a second opinion."""
+    scores = network(tile).copy()
+    shifted = network(np.pad(tile, [(0, 0)] * 2 + [(1, 0)] * 3)[..., :-1, :-1, :-1].copy())
+    shared = scores[..., :-1, :-1, :-1]
+    shared += shifted[..., 1:, 1:, 1:]
+    shared /= 2
+    return scores
 
 
 def _drop_impossible(anatomy: Anatomy) -> None:

@@ -17,7 +17,7 @@ from tumetry.response.align import Alignment
 LookAt = Callable[[PetAnalysis, np.ndarray, Lesion], Lesion | None]
 """Measures what a scan shows at the points where the other scan has this lesion. None for background."""
 
-_REACH_MM = 20.0
+_REACH_MM = 16.0
 _INSIDE_MM = 4.5
 _EDGE_MM = 5.0
 _ALREADY_THERE = 0.65
@@ -123,11 +123,11 @@ def _add(matches: list[Match], match: Match) -> None:
 
 
 def _pair(before: _Side, after: _Side) -> list[tuple[int, int]]:
-    """The one-to-one pairing of least total distance. A larger lesion's centre may move further."""
-    reach = _REACH_MM + 0.7 * np.maximum.outer(before.radii, after.radii)
+    """The one-to-one pairing that is nearest in place and in size. A larger lesion's centre may move further."""
+    reach = _REACH_MM + 0.5 * np.maximum.outer(before.radii, after.radii)
     nearness = cdist(before.centres, after.centres) / reach
     unlike = np.abs(np.subtract.outer(np.log(before.radii), np.log(after.radii)))
-    cost = np.where(nearness < 1, nearness + 0.15 * np.minimum(unlike, 1.5), 1.3)
+    cost = np.where(nearness < 1, np.minimum(nearness + 0.5 * np.minimum(unlike, 1.5), 1.29), 1.3)
     return [(int(i), int(j)) for i, j in zip(*linear_sum_assignment(cost), strict=True) if nearness[i, j] < 1]
 
 

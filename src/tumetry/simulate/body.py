@@ -1,5 +1,7 @@
 """A whole body of tissues, built around an organ map."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tumetry.core.grid import Grid
@@ -13,10 +15,15 @@ from tumetry.simulate.tissues import Tissue
 from tumetry.simulate.viscera import draw_viscera
 
 TISSUE_NAMES = {int(tissue): tissue.name.lower() for tissue in Tissue if tissue}
+BODY_SPACING_MM = 4.0
 
 
 def build_body(
-    organs: LabelMap, rng: np.random.Generator, spacing_mm: float = 4.0, legs_mm: float = 260, prone: bool = False
+    organs: LabelMap,
+    rng: np.random.Generator,
+    spacing_mm: float = BODY_SPACING_MM,
+    legs_mm: float = 260,
+    prone: bool = False,
 ) -> LabelMap:
     """Tissues from `legs_mm` below the bladder to the top of the organ map, in that map's patient coordinates."""
     extent = organs.grid.crop(bounding_box(organs.values > 0)).corners_mm()
@@ -28,6 +35,8 @@ def build_body(
 
     parts = resample_labels(organs.values, organs.grid, grid)
     marks, canvas = Landmarks.of(parts, spacing_mm), Canvas(shape, spacing_mm)
+    strayed = rng.normal(0, (0, 5, 3.5), marks.spine_path.shape)  # the organs only roughly tell where the spine is
+    marks = replace(marks, spine_path=marks.spine_path + strayed)
     female = prone or (not len(marks.points[Part.PROSTATE]) and rng.random() < 0.7)
     draw_frame(canvas, marks, rng, female, prone)
     draw_viscera(canvas, parts, marks, rng, female)
@@ -36,7 +45,7 @@ def build_body(
 
 def simulated_ct(body: LabelMap, lesions: np.ndarray, rng: np.random.Generator) -> Image:
     hu = np.full(len(Tissue), 40, np.float32)
-    hu[[Tissue.AIR, Tissue.GAS, Tissue.LUNG]] = -1000, -600, -780
+    hu[[Tissue.AIR, Tissue.CATHETER, Tissue.GAS, Tissue.LUNG]] = -1000, -1000, -600, -780
     hu[[Tissue.FAT, Tissue.VISCERAL_FAT, Tissue.BROWN_FAT, Tissue.NODES, Tissue.BREAST]] = -100, -90, -80, -60, -50
     hu[[Tissue.LIVER, Tissue.BLADDER, Tissue.SPINE, Tissue.BONE]] = 58, 8, 260, 420
     values = hu[body.values]

@@ -5,9 +5,16 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from tumetry.core.grid import Box
 from tumetry.imaging.regions import box_around
+
+
+def wander(points: ArrayLike, jitter_mm: float, rng: np.random.Generator) -> np.ndarray:
+    """A smooth path that strays from the line through the points."""
+    path = ndimage.zoom(np.asarray(points, float), (2, 1), order=1, mode="nearest")
+    return ndimage.zoom(path + rng.normal(0, jitter_mm, path.shape), (2, 1), order=2, mode="nearest")
 
 
 class Canvas:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from tumetry.core.grid import Box, Grid
 from tumetry.core.images import Image, LabelMap
@@ -17,18 +18,25 @@ from tumetry.simulate.uptake import log_uniform, random_field
 _SITES = {
     **{T.NODES: 30, T.LUNG: 12, T.LIVER: 9, T.SPINE: 6, T.BONE: 9, T.MUSCLE: 8, T.FAT: 4, T.MEDIASTINUM: 5},
     **{T.VISCERAL_FAT: 4, T.BREAST: 7, T.SPLEEN: 2.5, T.SKIN: 1.5, T.OESOPHAGUS: 1.5, T.TONSIL: 0.7, T.PROSTATE: 1},
-    **{T.SALIVARY: 0.5, T.STOMACH: 0.5, T.MOUTH: 0.4},
+    **{T.SALIVARY: 0.5, T.STOMACH: 0.5, T.MOUTH: 0.4, T.LARYNX: 0.3, T.THYROID: 0.3, T.NOSE: 0.2, T.UTERUS: 0.6},
+    **{T.ADRENAL: 1.5, T.PANCREAS: 1, T.SIGMOID: 0.5, T.RIGHT_COLON: 0.3, T.JEJUNUM: 0.6},
 }
+# Where normal uptake is common, only a mass can be told from it.
+_BUSY = (T.TONSIL, T.MOUTH, T.SALIVARY, T.STOMACH, T.LARYNX, T.NOSE, T.UTERUS, T.SIGMOID, T.RIGHT_COLON, T.JEJUNUM)
+_CONFINING = {**dict.fromkeys((T.SPINE, T.BONE), (T.SPINE, T.BONE)), **{t: (t,) for t in (T.LIVER, T.SPLEEN, T.LUNG)}}
 _NEIGHBOURS = (T.MYOCARDIUM, T.HEART_BLOOD, T.KIDNEY, T.BLADDER)
 _NEVER_INVADED = (
-    *(*_NEIGHBOURS, T.AIR, T.HEART_BASE, T.RIGHT_HEART, T.CALYX),
+    *(*_NEIGHBOURS, T.AIR, T.CATHETER, T.HEART_SPOT, T.HEART_BASE, T.RIGHT_HEART, T.CALYX),
     *(T.PELVIS_LEFT, T.PELVIS_RIGHT, T.GREY_MATTER, T.WHITE_MATTER),
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Tumour:
-    """A lesion to draw. `pattern` is a real tumour from `cut_out`; without one the lesion is a lumpy ellipsoid."""
+    """A lesion to draw. `pattern` is a real tumour from `cut_out`; without one the lesion is a lumpy ellipsoid.
+
+    With `within`, it keeps to those tissues, and so takes the shape of a vertebra or of an organ's edge.
+    """
 
     centre_mm: np.ndarray
     diameter_mm: float
@@ -37,6 +45,8 @@ class Tumour:
     patchiness: float = 0.0
     necrotic: bool = False
     pattern: Image | None = None
+    lumpiness: float = 0.1
+    within: tuple[int, ...] = ()
 
 
 def cut_out(suv: Image, mask: np.ndarray) -> Image:
@@ -53,7 +63,9 @@ def footprint(tumour: Tumour, grid: Grid) -> tuple[Box, np.ndarray, np.ndarray] 
     rng = np.random.default_rng(tumour.seed)
     stretch = np.exp(np.clip(rng.normal(0, rng.choice([0.16, 0.16, 0.4]), 3), -0.55, 0.55))
     radii_mm = tumour.diameter_mm / 2 * stretch / stretch.prod() ** (1 / 3)
-    reach = (1.45 * radii_mm + 4 if tumour.pattern is None else 1.3 * tumour.diameter_mm) / grid.spacing_mm
+    turn = Rotation.random(rng=rng).as_matrix()
+    spans_mm = np.linalg.norm(turn * radii_mm[:, None], axis=0) * (1.15 + 3 * tumour.lumpiness)
+    reach = (spans_mm + 4 if tumour.pattern is None else 1.3 * tumour.diameter_mm) / grid.spacing_mm
     centre = grid.to_index(tumour.centre_mm)
     box = box_around(centre - reach, centre + reach, grid.shape)
     if any(side.stop <= side.start for side in box):
@@ -69,10 +81,11 @@ def footprint(tumour: Tumour, grid: Grid) -> tuple[Box, np.ndarray, np.ndarray] 
         uptake = resample(Image(pattern.values, placed, "1"), local).values / np.maximum(fill, 1e-3)
         return box, fill, uptake * (tumour.suv / pattern.values.max())
 
-    scale = grid.spacing_mm / radii_mm
-    radius = np.sqrt(sum(((axis - c) * s) ** 2 for axis, c, s in zip(np.ogrid[box], centre, scale, strict=True)))
-    radius = radius * np.exp(0.1 * random_field(local, tumour.diameter_mm / 2, rng))
-    fill = np.clip((1 - radius) / scale.mean() + 0.5, 0, 1)
+    z, y, x = ((axis - c).astype(np.float32) for axis, c in zip(np.ogrid[box], centre, strict=True))
+    steps = (turn * grid.spacing_mm / radii_mm[:, None]).tolist()
+    radius = np.sqrt(sum((a * z + b * y + c * x) ** 2 for a, b, c in steps))
+    radius = radius * np.exp(tumour.lumpiness * random_field(local, tumour.diameter_mm / rng.uniform(2, 4), rng))
+    fill = np.clip((1 - radius) / (grid.spacing_mm / radii_mm).mean() + 0.5, 0, 1)
     uptake = np.exp(tumour.patchiness * (random_field(local, max(12, tumour.diameter_mm / 5), rng) - 0.7))
     if tumour.necrotic:
         uptake = uptake * np.clip((radius - rng.uniform(0.3, 0.65)) * 5, 0.1, 1)
@@ -86,7 +99,9 @@ def add_tumours(suv: np.ndarray, body: LabelMap, tumours: Sequence[Tumour]) -> n
     for number, tumour in enumerate(tumours, 1):
         if drawn := footprint(tumour, body.grid):
             box, fill, uptake = drawn
-            fill = fill * invadable[body.values[box]]
+            fill = fill * (np.isin(body.values[box], tumour.within) if tumour.within else invadable[body.values[box]])
+            if tumour.pattern is not None and tumour.seed % 2:  # a cold part may leave its host's uptake as it was
+                uptake = np.maximum(uptake, suv[box])
             suv[box] += fill * (uptake - suv[box])
             labels[box][fill >= min(0.5, max(float(fill.max()), 0.15))] = number
     return labels
@@ -96,38 +111,51 @@ def random_tumours(
     body: LabelMap, suv: np.ndarray, count: int, rng: np.random.Generator, patterns: Sequence[Image] = ()
 ) -> list[Tumour]:
     """About `count` lesions in likely places, some clustered and some against an organ, all hotter than their site."""
-    sample = rng.integers(body.values.size, size=min(body.values.size, 60_000))
+    sample = rng.integers(body.values.size, size=min(body.values.size, 200_000))
     sampled = body.values.ravel()[sample]
     present = np.bincount(sampled, minlength=len(T)) > 0
     odds = np.array([_SITES.get(tissue, 1.5 * (tissue in _NEIGHBOURS)) for tissue in T]) * present
+    odds *= rng.gamma(0.8, size=len(T))  # each disease has its favourite sites
     tumours: list[Tumour] = []
     avidity = log_uniform(rng, 3.5, 20)
     while len(tumours) < count and odds.any():
         site = rng.choice(len(T), p=odds / odds.sum())
         voxel = rng.choice(sample[sampled == site])
         centre = body.grid.positions_mm(voxel)
-        bulky = site in _NEIGHBOURS or rng.random() < 0.13
-        diameter = log_uniform(rng, 35, 125) if bulky else log_uniform(rng, 8, 36)
+        bulky = rng.random() < (0.6 if site in _NEIGHBOURS else 0.13) * min(1, 15 / count)
+        diameter = log_uniform(rng, 35, 135) if bulky else log_uniform(rng, 8, 36)
         host = float(suv.ravel()[voxel])
         if site in _NEIGHBOURS:
-            direction = rng.normal(size=3)
-            centre, host = centre + direction / np.linalg.norm(direction) * (0.4 * diameter + 12), 1.5
-        elif site in (T.TONSIL, T.MOUTH, T.SALIVARY, T.STOMACH):
-            diameter = max(diameter, 20)
+            diameter = max(diameter, 15)
+            centre, host = _just_outside(body, centre, rng.uniform(0.2, 0.55) * diameter, rng), 1.5
+        elif site in _BUSY:
+            diameter = max(diameter, rng.uniform(20, 40))
         least = (1.3 * host + 1.7) * max(1, 14 / diameter)
-        for _ in range(rng.integers(2, 6) if site == T.NODES and rng.random() < 0.35 else 1):
-            real = bool(patterns) and diameter > 28 and rng.random() < 0.5
+        within = _CONFINING.get(T(site), ()) if rng.random() < 0.6 else ()
+        for _ in range(rng.integers(2, 9) if site == T.NODES and rng.random() < 0.3 else 1):
+            real = bool(patterns) and diameter > 16 and rng.random() < (0.5 if bulky else 0.25)
             tumours.append(
                 Tumour(
                     centre,
                     diameter,
-                    max(avidity * rng.lognormal(0, 0.35), least) * (1.3 if real else 1),
+                    max(avidity * rng.lognormal(-0.15 * real, 0.35), least * (1.25 if real else 1)),
                     seed=int(rng.integers(2**31)),
-                    patchiness=rng.uniform(0.03, 0.35 if bulky else 0.15),
+                    patchiness=rng.uniform(0.03, 0.4 if bulky else 0.2),
                     necrotic=bulky and rng.random() < 0.35,
                     pattern=patterns[int(rng.integers(len(patterns)))] if real else None,
+                    lumpiness=log_uniform(rng, 0.04, 0.25 if bulky else 0.16),
+                    within=within,
                 )
             )
-            centre = centre + rng.normal(0, 1, 3) * (0.4, 0.4, 1) * (0.6 * diameter + 10)
+            centre = centre + rng.normal(0, 1, 3) * (0.45, 0.45, 1) * (0.6 * diameter + 8)
             diameter = max(10, min(diameter, 50) * rng.uniform(0.6, 1.2))
     return tumours
+
+
+def _just_outside(body: LabelMap, inside_mm: np.ndarray, gap_mm: float, rng: np.random.Generator) -> np.ndarray:
+    """A point `gap_mm` past where a random line leaves the organ."""
+    direction = rng.normal(size=3)
+    direction /= np.linalg.norm(direction)
+    line = inside_mm + np.arange(0, 120, 4)[:, None] * direction
+    tissues = ndimage.map_coordinates(body.values, body.grid.to_index(line).T, order=0)
+    return line[np.isin(tissues, _NEVER_INVADED).argmin()] + gap_mm * direction

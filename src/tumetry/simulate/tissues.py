@@ -63,6 +63,20 @@ class Tissue(IntEnum):
     BONE = auto()
     INJECTION = auto()
     SKIN_URINE = auto()
+    CATHETER = auto()
+    PLAQUE = auto()
+    HEART_SPOT = auto()
+    CYST = auto()
+    PANCREAS = auto()
+    ADRENAL = auto()
+    OVARY = auto()
+    NIPPLE = auto()
+    TEETH = auto()
+    CARDIA = auto()
+    JEJUNUM = auto()
+    SIGMOID = auto()
+    BOWEL_CONTENT = auto()
+    BREATHING_MUSCLE = auto()
 
 
 @dataclass(frozen=True)
@@ -81,8 +95,8 @@ T, G = Tissue, Organ
 UPTAKE = {
     T.AIR: Uptake(G.OTHER, (0.001, 0.03)),
     T.FAT: Uptake(G.OTHER, (0.15, 0.55)),
-    T.SKIN: Uptake(G.OTHER, (0.25, 0.9), mottle=0.2),
-    T.MUSCLE: Uptake(G.OTHER, (0.4, 1.1), 0.06, (1.1, 1.8), mottle=0.22),
+    T.SKIN: Uptake(G.OTHER, (0.3, 1.4), mottle=0.2),
+    T.MUSCLE: Uptake(G.OTHER, (0.4, 1.1), 0.1, (1.1, 2.2), (0.2, 1.5), 0.18),
     T.VISCERAL_FAT: Uptake(G.OTHER, (0.4, 1.2), mottle=0.25),
     T.MEDIASTINUM: Uptake(G.OTHER, (0.7, 1.6), mottle=0.2),
     T.NODES: Uptake(G.OTHER, (0.5, 1.2), mottle=0.2),
@@ -109,14 +123,14 @@ UPTAKE = {
     T.PERINEUM: Uptake(G.GENITAL, (0.8, 2.7), mottle=0.2),
     T.UTERUS: Uptake(G.GENITAL, (1.1, 2.4), 0.12, (2.8, 6.5), mottle=0.2),
     T.THYMUS: Uptake(G.OTHER, (0.6, 1.3), 0.1, (1.8, 3.2)),
-    T.JOINT: Uptake(G.MUSCLE, (0.6, 1.3), 0.35, (1.8, 4.5), (0.4, 1.2), 0.25),
+    T.JOINT: Uptake(G.MUSCLE, (0.6, 1.3), 0.3, (1.5, 3.8), (0.3, 1.0), 0.25),
     T.STOMACH: Uptake(G.BOWEL, (0.9, 2.6), 0.25, (2.8, 6), (0.4, 1.5), 0.25),
     T.GAS: Uptake(G.BOWEL, (0.05, 1.0)),
     T.OESOPHAGUS: Uptake(G.BOWEL, (1.0, 2.0), 0.2, (2.4, 5), (0.4, 1.5), 0.2),
-    T.SMALL_BOWEL: Uptake(G.BOWEL, (0.9, 2.3), 0.35, (2.6, 7), (0.15, 1.0), 0.33),
-    T.ILEUM: Uptake(G.BOWEL, (0.9, 2.3), 0.4, (2.8, 11), (0.2, 1.1), 0.33),
-    T.RIGHT_COLON: Uptake(G.BOWEL, (0.7, 2.3), 0.45, (2.6, 12), (0.2, 1.3), 0.33),
-    T.LEFT_COLON: Uptake(G.BOWEL, (0.6, 2.0), 0.35, (2.6, 12), (0.2, 1.3), 0.33),
+    T.SMALL_BOWEL: Uptake(G.BOWEL, (0.9, 2.5), 0.3, (2.6, 7), (0.2, 1.2), 0.28),
+    T.ILEUM: Uptake(G.BOWEL, (0.9, 2.5), 0.35, (2.8, 11), (0.25, 1.2), 0.28),
+    T.RIGHT_COLON: Uptake(G.BOWEL, (0.7, 2.3), 0.4, (2.6, 12), (0.3, 1.4), 0.28),
+    T.LEFT_COLON: Uptake(G.BOWEL, (0.6, 2.0), 0.25, (2.6, 12), (0.3, 1.4), 0.28),
     T.ANUS: Uptake(G.BOWEL, (1.2, 2.5), 0.35, (2.6, 7)),
     T.GREY_MATTER: Uptake(G.BRAIN, (4.5, 15), mottle=0.17),
     T.WHITE_MATTER: Uptake(G.BRAIN, (2.5, 6), mottle=0.3),
@@ -128,17 +142,32 @@ UPTAKE = {
     T.NOSE: Uptake(G.HEAD_NECK_GLAND, (1.0, 2.4), 0.25, (2.4, 4.5), mottle=0.25),
     T.LARYNX: Uptake(G.HEAD_NECK_GLAND, (1.2, 2.8), 0.5, (3, 17), mottle=0.25),
     T.THYROID: Uptake(G.HEAD_NECK_GLAND, (1.0, 2.0), 0.1, (2.5, 8)),
-    T.BROWN_FAT: Uptake(G.BROWN_FAT, (0.4, 0.9), 0.1, (2.5, 14), (0.7, 2), 0.35),
+    T.BROWN_FAT: Uptake(G.BROWN_FAT, (0.4, 0.9), 0.07, (2.5, 14), (0.7, 2), 0.35),
     T.NECK_MUSCLE: Uptake(G.MUSCLE, (0.6, 1.3), 0.22, (2, 7), (0.6, 2), 0.2),
-    T.LIMB_MUSCLE: Uptake(G.MUSCLE, (0.5, 1.3), 0.3, (1.8, 5.5), (0.6, 2), 0.22),
-    T.SPINE: Uptake(G.BONE, (1.0, 2.9), 0.12, (2.9, 7), mottle=0.19),
+    T.LIMB_MUSCLE: Uptake(G.MUSCLE, (0.5, 1.3), 0.2, (1.6, 5.5), (0.8, 2), 0.22),
+    T.SPINE: Uptake(G.BONE, (1.0, 2.9), 0.1, (2.9, 7), mottle=0.15),
     T.BONE: Uptake(G.BONE, (0.6, 1.6), mottle=0.25),
     T.INJECTION: Uptake(G.SKIN_CONTAMINATION, (0.5, 1), 0.5, (4, 100), mottle=0.3),
     T.SKIN_URINE: Uptake(G.SKIN_CONTAMINATION, (0.3, 0.6), 0.15, (4, 40), mottle=0.3),
+    T.CATHETER: Uptake(G.SKIN_CONTAMINATION, (0.01, 0.02), 0.03, (5, 60), (0.5, 1.5), 0.3),
+    T.PLAQUE: Uptake(G.OTHER, (1.2, 2.0), 0.25, (2.2, 4.2), (0.3, 1.2), 0.2),
+    T.HEART_SPOT: Uptake(G.HEART, (1.1, 2.2), 0.22, (3, 10), (0.3, 1.2), 0.2),
+    T.CYST: Uptake(G.OTHER, (0.2, 1.4)),
+    T.PANCREAS: Uptake(G.OTHER, (1.0, 2.1), mottle=0.17),
+    T.ADRENAL: Uptake(G.OTHER, (1.0, 3.0)),
+    T.OVARY: Uptake(G.GENITAL, (0.9, 2.0), 0.15, (3, 8), (0.4, 1.0)),
+    T.NIPPLE: Uptake(G.BREAST, (0.6, 2.3)),
+    T.TEETH: Uptake(G.HEAD_NECK_GLAND, (0.9, 2.0), 0.3, (3, 8), (0.2, 0.9), 0.25),
+    T.CARDIA: Uptake(G.BOWEL, (1.3, 2.6), 0.3, (2.7, 5)),
+    T.JEJUNUM: Uptake(G.BOWEL, (0.7, 2.2), 0.12, (2.4, 5), (0.3, 1.2), 0.25),
+    T.SIGMOID: Uptake(G.BOWEL, (0.7, 2.3), 0.35, (2.6, 12), (0.3, 1.4), 0.28),
+    T.BOWEL_CONTENT: Uptake(G.BOWEL, (0.1, 1.6), mottle=0.3),
+    T.BREATHING_MUSCLE: Uptake(G.MUSCLE, (0.6, 1.3), 0.13, (1.7, 5), (0.5, 2), 0.22),
 }
 
 # Visible only where they take up tracer, so that is the only place where they are labelled.
 SEEN_WHEN_ACTIVE = (
     *(T.URETER_LEFT, T.URETER_RIGHT, T.URETHRA, T.BROWN_FAT),
     *(T.NECK_MUSCLE, T.LIMB_MUSCLE, T.JOINT, T.INJECTION, T.SKIN_URINE),
+    *(T.CATHETER, T.BREATHING_MUSCLE),
 )

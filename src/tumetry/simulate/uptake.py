@@ -12,7 +12,8 @@ from tumetry.imaging.resample import resample
 from tumetry.simulate.tissues import SEEN_WHEN_ACTIVE, UPTAKE
 from tumetry.simulate.tissues import Tissue as T
 
-_PLAIN = (T.LUNG, T.LIVER, T.SPLEEN, T.FAT, T.AORTA, T.HEART_BLOOD, T.GAS, T.BREAST)
+_PLAIN = (T.LUNG, T.LIVER, T.SPLEEN, T.FAT, T.AORTA, T.HEART_BLOOD, T.GAS, T.BREAST, T.SKIN, T.CYST)
+_COLON = [T.ILEUM, T.RIGHT_COLON, T.LEFT_COLON, T.SIGMOID]
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -39,17 +40,20 @@ def normal_uptake(body: LabelMap, rng: np.random.Generator) -> tuple[np.ndarray,
     usual[blood] = active[blood] = usual[T.LIVER] * rng.uniform(0.6, 0.85)
     if active[T.MYOCARDIUM] > active[T.HEART_BASE]:
         active[T.HEART_BASE], cut[T.HEART_BASE] = active[T.MYOCARDIUM], cut[T.MYOCARDIUM]
+    if rng.random() < 0.08:  # metformin lights up the whole bowel
+        active[_COLON], cut[_COLON] = log_uniform(rng, 4, 14) * rng.uniform(0.7, 1.3, 4), rng.uniform(-2.5, -0.5)
     active[T.BONE] = usual[T.BONE] = active[T.SPINE] * rng.uniform(0.45, 0.85)
 
     tissues = body.values.astype(np.intp)
-    gate = np.clip((random_field(body.grid, 34, rng) - cut[tissues]) * 2.5 + 0.5, 0, 1)
+    patches = random_field(body.grid, rng.uniform(28, 65), rng)
+    gate = np.clip((patches - cut[tissues]) * np.float32(rng.uniform(1.2, 3)) + 0.5, 0, 1)
     raised = gate * (active - usual)[tissues]
     texture = 0.75 * random_field(body.grid, 13, rng) + 0.6 * random_field(body.grid, 45, rng)
     suv = (usual[tissues] + raised) * np.exp(texture * mottle[tissues])
     suv += (
         _clutter(body.grid, rng)
         * np.where(np.isin(np.arange(len(T)), _PLAIN), np.float32(0.15), np.float32(1))[tissues]
-        * (tissues > 0)
+        * (usual > 0.05)[tissues]
     )
 
     organs = np.array([UPTAKE[tissue].organ for tissue in T], np.uint8)[tissues]
@@ -62,7 +66,7 @@ def _clutter(grid: Grid, rng: np.random.Generator) -> np.ndarray:
     first, second = random_field(grid, 42, rng), random_field(grid, 42, rng)
     strands = np.exp(-(first**2 + second**2) * np.float32(rng.uniform(15, 45)))
     blobs = np.clip(random_field(grid, rng.uniform(12, 24), rng) - 1.6, 0, 1.2)
-    return strands * np.float32(rng.uniform(0, 1.2)) + blobs * np.float32(rng.uniform(0.1, 1.4))
+    return strands * np.float32(log_uniform(rng, 0.15, 1.3)) + blobs * np.float32(log_uniform(rng, 0.1, 1.4))
 
 
 def scanned(suv: Image, rng: np.random.Generator, fwhm_mm: float, noise: float) -> Image:

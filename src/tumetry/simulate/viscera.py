@@ -4,12 +4,12 @@ import numpy as np
 from scipy import ndimage
 
 from tumetry.imaging.regions import bounding_box
-from tumetry.simulate.canvas import Canvas
+from tumetry.simulate.canvas import Canvas, wander
 from tumetry.simulate.frame import SIDES, SOFT
+from tumetry.simulate.gut import GUT, draw_gut
 from tumetry.simulate.organ_maps import Landmarks, Part
 from tumetry.simulate.tissues import Tissue as T
 
-GUT = (T.SMALL_BOWEL, T.ILEUM, T.RIGHT_COLON, T.LEFT_COLON)
 _WHOLE_ORGANS = {
     Part.SPLEEN: T.SPLEEN,
     Part.KIDNEYS: T.KIDNEY,
@@ -31,11 +31,11 @@ def draw_viscera(canvas: Canvas, parts: np.ndarray, marks: Landmarks, rng: np.ra
     _hollow(canvas, parts == Part.STOMACH, T.GAS, rng.uniform(6, 14))
     _heart(canvas, marks, rng)
     _vessels(canvas, marks, rng)
-    _bowel(canvas, marks, rng)
+    draw_gut(canvas, marks, rng)
     _urinary_tract(canvas, marks, rng)
     _perineum(canvas, marks, rng, female)
     _head_and_neck(canvas, marks, rng)
-    _nodal_stations(canvas, marks)
+    _nodal_stations(canvas, marks, rng)
 
 
 def _hollow(canvas: Canvas, organ: np.ndarray, inside: T, wall_mm: float) -> None:
@@ -46,10 +46,10 @@ def _hollow(canvas: Canvas, organ: np.ndarray, inside: T, wall_mm: float) -> Non
 
 def _heart(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None:
     heart = marks.points[Part.HEART]
-    axis = np.array([-0.45, -0.55, 0.7]) + rng.normal(0, 0.1, 3)
+    axis = np.array([-0.45, -0.55, 0.7]) + rng.normal(0, 0.15, 3)
     axis /= np.linalg.norm(axis)
     apex = heart[heart @ axis > np.percentile(heart @ axis, 98)].mean(axis=0)
-    length, radius, wall = rng.uniform(48, 62), rng.uniform(29, 41), rng.uniform(9, 16)
+    length, radius, wall = rng.uniform(42, 66), rng.uniform(27, 44), rng.uniform(8, 18)
     centre = apex - axis * (length - 8) + (0, 6, 3)
     for tissue, middle, thickness in (
         (T.RIGHT_HEART, centre + np.array([-3, -14, -30]), 6),
@@ -61,11 +61,17 @@ def _heart(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None:
         across = z**2 + y**2 + x**2 - along**2
         outer = (along / length) ** 2 + across / radius**2 <= 1
         inner = (along / (length - thickness)) ** 2 + across / (radius - thickness) ** 2 <= 1
-        shell = outer & ~inner & (along > -0.62 * length)
+        shell = outer & ~inner & (along > -rng.uniform(0.45, 0.8) * length)
         over = (T.HEART_BLOOD, T.RIGHT_HEART, *((T.LUNG, *SOFT) if tissue == T.MYOCARDIUM else ()))
         canvas.paint(T.HEART_BLOOD, inner, over, box)
         canvas.paint(tissue, shell, over, box)
-    canvas.paint(T.HEART_BASE, along < -0.15 * length, (T.MYOCARDIUM,), box)
+    canvas.paint(T.HEART_BASE, along < -rng.uniform(0, 0.45) * length, (T.MYOCARDIUM,), box)
+    for _ in range(2):  # papillary muscles, then the atrial walls and the fat between them
+        root = centre + rng.normal((-5, 12, 10), 6)
+        canvas.tube(T.HEART_SPOT, [root, root + 14 * axis], rng.uniform(4, 7), (T.HEART_BLOOD, T.MYOCARDIUM))
+        if rng.random() < 0.4:
+            wall_mm = heart.mean(axis=0) + rng.normal((8, 14, -25), 10) + rng.normal(0, (10, 6, 6), (3, 3))
+            canvas.tube(T.HEART_SPOT, wall_mm, rng.uniform(3, 6), (T.HEART_BLOOD,))
 
 
 def _vessels(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None:
@@ -82,6 +88,11 @@ def _vessels(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None
     ]
     canvas.tube(T.AORTA, falling, radius, (*SOFT, T.LUNG, T.BONE))
     canvas.tube(T.VESSEL, [falling[-1], marks.spine(fork, -30, 5)], radius - 3, SOFT)
+    aorta = wander([*rising, *falling[1:], marks.spine(fork, -30, 5)], 1, rng)
+    for start in rng.integers(len(aorta) - 1, size=rng.integers(2, 9)):
+        outward = rng.normal(0, (0.2, 1, 1))
+        wall = aorta[start : start + 2] + radius * outward / np.linalg.norm(outward)
+        canvas.tube(T.PLAQUE, wall, rng.uniform(3, 5), (*SOFT, T.VESSEL, T.AORTA))
     canvas.tube(T.VESSEL, [marks.spine(apex - 240, -30, -25), marks.spine(fork, -25, -16)], 10, SOFT)
     for side in SIDES:
         iliac = [marks.spine(fork, -28), np.add(bladder, (55, 20, side * 48)), np.add(bladder, (-30, -5, side * 66))]
@@ -103,42 +114,8 @@ def _vessels(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None
         canvas.tube(T.VESSEL, arm, rng.uniform(5, 8), SOFT)
     canvas.ellipsoid(T.THYMUS, (apex - 75, heart[1] - 22, heart[2] - 15), (28, 13, 24), SOFT)
     gullet = [marks.spine(apex + 25, -17), marks.spine(apex - 120, -27), marks.spine(heart[0] - 55, -48, 14)]
-    canvas.tube(T.OESOPHAGUS, gullet, rng.uniform(5, 8), SOFT)
-
-
-def _bowel(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None:
-    bladder = marks.centre(Part.BLADDER)
-    top = max(float(np.percentile(marks.points[Part.LIVER][:, 0], 12)), bladder[0] + 150)
-    flank = (marks.lung_high[2] - marks.lung_low[2]) / 2 - 38
-    over = (T.VISCERAL_FAT,)
-
-    def wander(points: list[np.ndarray], jitter_mm: float) -> np.ndarray:
-        path = ndimage.zoom(np.array(points), (2.5, 1), order=1, mode="nearest")
-        return path + rng.normal(0, jitter_mm, path.shape)
-
-    caecum, hepatic = np.add(bladder, (rng.uniform(55, 110), -15, 15 - flank)), marks.spine(top - 15, -45, -flank)
-    splenic = marks.spine(top + 40, -35, flank)
-    transverse = [hepatic, marks.spine(top - 25, -100, -45), marks.spine(top - rng.uniform(10, 90), -108), splenic]
-    descending = [splenic, marks.spine(top - 50, -12, flank + 8), np.add(bladder, (85, -15, flank - 10))]
-    sigmoid = [np.add(bladder, step) for step in ((rng.uniform(40, 80), 0, 0), (45, 55, 0), (-10, 60, 0), (-45, 55, 0))]
-    canvas.tube(
-        T.RIGHT_COLON, wander([caecum, marks.spine(top - 60, -25, -flank), hepatic], 6), rng.uniform(11, 21), over
-    )
-    canvas.tube(T.LEFT_COLON, wander([*transverse, *descending[1:], *sigmoid], 7), rng.uniform(7, 14), over)
-    for tissue, low, high, loops in (
-        (T.SMALL_BOWEL, bladder[0] + 110, top + 15, 5),
-        (T.ILEUM, bladder[0] + 25, bladder[0] + 130, 4),
-    ):
-        for _ in range(loops):
-            start = marks.spine(rng.uniform(low, high), rng.uniform(-105, -45), rng.uniform(-0.8, 1) * flank)
-            if tissue == T.ILEUM:
-                start[1:] = bladder[1:] + rng.uniform((-35, -75), (35, 55))
-            heading = ndimage.gaussian_filter1d(rng.normal(size=(9, 3)), 0.8, axis=0)
-            steps = 22 * heading / np.linalg.norm(heading, axis=1, keepdims=True)
-            canvas.tube(tissue, start + np.cumsum(steps, axis=0), rng.uniform(6, 12), over)
-    for _ in range(rng.integers(2, 9)):
-        centre = marks.spine(rng.uniform(bladder[0] + 70, top + 20), rng.uniform(-125, -60), rng.uniform(-flank, flank))
-        canvas.ellipsoid(T.GAS, centre, rng.uniform(10, 30, 3), over)
+    canvas.tube(T.OESOPHAGUS, wander(gullet, 3, rng), rng.uniform(5, 8), SOFT)
+    canvas.tube(T.CARDIA, [gullet[-1], gullet[-1] + rng.normal((-14, -6, 14), 4)], 8, (*SOFT, T.OESOPHAGUS, T.STOMACH))
 
 
 def _urinary_tract(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None:
@@ -158,30 +135,41 @@ def _urinary_tract(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -
                 continue
             centre, route = np.add(bladder, (85, -10, side * 72)), []  # a transplant in the iliac fossa
             canvas.ellipsoid(T.KIDNEY, centre, (52, 27, 28), (*over, T.BONE))
-        hilum = np.add(centre, (-6, -9, -side * 15))
-        for _ in range(rng.integers(3, 7)):
-            tip = centre + rng.uniform(-1, 1, 3) * (36, 11, 11)
+        hilum = centre + rng.normal((-6, -9, -side * 15), 3)
+        canvas.ellipsoid(T.CYST, hilum, np.array([26, 11, 13]) * rng.uniform(0.3, 1.1), (T.KIDNEY,))
+        if rng.random() < 0.15:
+            canvas.ellipsoid(T.CYST, rng.choice(kidney), rng.uniform(8, 26), (*SOFT, T.KIDNEY))
+        canvas.ellipsoid(T.ADRENAL, centre + rng.normal((52, -22, -side * 28), 6), (13, 8, 6), SOFT)
+        for _ in range(rng.integers(3, 9)):
+            tip = centre + rng.uniform(0.4, 0.85) * (rng.choice(kidney) - centre) * (side != lost)
             canvas.tube(T.CALYX, [tip, (tip + hilum) / 2], (rng.uniform(4, 8), 3.5), (*over, T.KIDNEY))
         size = rng.uniform(5, 11) if rng.random() < 0.8 else rng.uniform(11, 21)
         outlet = np.add(hilum, (-rng.uniform(14, 28), -6, -side * rng.uniform(6, 16)))
         canvas.tube(pelvis, [hilum, outlet], (size, 0.6 * size), (*over, T.KIDNEY, T.CALYX))
-        path = np.array([outlet, *(p + rng.normal(0, 6, 3) for p in route), np.add(bladder, (0, 22, side * 20))])
-        path = ndimage.zoom(path, (2, 1), order=1, mode="nearest")
-        canvas.tube(ureter, path, rng.uniform(2.5, 5.5, len(path)) * rng.choice([1, 1, 1, 1.5]), over)
+        path = wander([outlet, *(p + rng.normal(0, 7, 3) for p in route), np.add(bladder, (0, 22, side * 20))], 2, rng)
+        canvas.tube(ureter, path, rng.uniform(2.2, 5.2, len(path)) * rng.choice([1, 1, 1, 1, 1.6]), over)
+    if rng.random() < 0.3:  # by the time of the PET a bladder is fuller than on the CT, and may have a pouch or horns
+        wall = marks.points[Part.BLADDER]
+        for _ in range(rng.integers(1, 4)):
+            canvas.tube(T.BLADDER, [bladder, bladder + 1.2 * (rng.choice(wall) - bladder)], rng.uniform(7, 20), over)
 
 
 def _perineum(canvas: Canvas, marks: Landmarks, rng: np.random.Generator, female: bool) -> None:
     floor = marks.centre(Part.BLADDER)
     floor[0] = marks.points[Part.BLADDER][:, 0].min()
     canvas.tube(T.URETHRA, [floor, np.add(floor, (-rng.uniform(12, 40), 6, 0))], (6, 4), (*SOFT, T.PROSTATE))
+    tubing = floor + np.cumsum(rng.normal((-70, -25, 0), (10, 25, 25), (5, 3)), axis=0)
+    canvas.tube(T.CATHETER, wander(tubing, 5, rng), 3.5, (T.AIR,))
     canvas.tube(T.ANUS, [np.add(floor, (-30, 52, 0)), np.add(floor, (-55, 62, 0))], rng.uniform(7, 12), SOFT)
     if female:
         canvas.ellipsoid(T.UTERUS, floor + rng.normal((50, 38, 0), 8), rng.uniform(12, 28, 3), SOFT)
+        for side in SIDES:
+            canvas.ellipsoid(T.OVARY, floor + rng.normal((65, 35, side * 42), 8), rng.uniform(7, 12, 3), SOFT)
         canvas.tube(T.PERINEUM, [np.add(floor, (5, 30, 0)), np.add(floor, (-55, 5, 0))], 10, SOFT)
     else:
         # Closed thighs push the scrotum up in front of them.
-        angle, size = rng.uniform(0.3, 1.45), rng.uniform(0.8, 1.35)
-        scrotum = floor + rng.uniform(85, 125) * np.array([-np.cos(angle), -np.sin(angle), rng.normal(0, 0.06)])
+        angle, size = rng.uniform(0.3, 1.3), rng.uniform(0.8, 1.35)
+        scrotum = floor + rng.uniform(70, 120) * np.array([-np.cos(angle), -np.sin(angle), rng.normal(0, 0.1)])
         root = [np.add(floor, (-50, 25, 0)), np.add(floor, (-38, -30, 0)), np.add(scrotum, (20, -15, 0))]
         canvas.tube(T.PERINEUM, root, rng.uniform(10, 17), (T.AIR, T.SKIN, *SOFT))
         canvas.ellipsoid(T.PERINEUM, scrotum, np.array([31, 25, 32]) * size, (T.AIR, T.SKIN, T.FAT))
@@ -195,11 +183,12 @@ def _perineum(canvas: Canvas, marks: Landmarks, rng: np.random.Generator, female
 
 def _head_and_neck(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None:
     base, apex = marks.skull_base_mm, marks.lung_high[0]
-    nod, size = rng.normal(0, 0.18), rng.uniform(0.8, 1.25)
+    nod, turn, size = rng.normal(0, 0.22), rng.normal(0, 0.07), rng.uniform(0.8, 1.35)
+    shift = rng.normal(0, (7, 6, 1))
     over = (*SOFT, T.NECK_MUSCLE, T.BROWN_FAT, T.OESOPHAGUS)
 
     def face(up: float, front: float, left: float) -> np.ndarray:
-        return marks.spine(base, -front, left) + np.array([up + nod * front, 0, 0]) + rng.normal(0, 1.5, 3)
+        return marks.spine(base, -front, left) + shift + rng.normal((up + nod * front, 0, turn * front), 2)
 
     voice, throat = max(base - rng.uniform(75, 120), apex + 12), rng.uniform(0.8, 1.7)
     for side in SIDES:
@@ -212,6 +201,8 @@ def _head_and_neck(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -
             5 * throat,
             over,
         )
+        canvas.ellipsoid(T.TEETH, face(rng.choice([-15, -48]), rng.uniform(62, 98), side * rng.uniform(5, 28)), 6, over)
+        canvas.ellipsoid(T.SALIVARY, face(-62, 38, side * 33), np.array([14, 10, 9]) * size, SOFT)
         canvas.ellipsoid(T.THYROID, marks.spine(voice - 30, -27, side * 18), np.array([19, 9, 8]) * size, over)
         if rng.random() < 0.5:
             canvas.ellipsoid(T.LARYNX, marks.spine(voice - 8, -19, side * 7), np.array([13, 6, 7]) * throat, over)
@@ -223,7 +214,7 @@ def _head_and_neck(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -
         canvas.ellipsoid(T.MOUTH, face(-32, rng.uniform(60, 88), 0), np.array([10, 16, 19]) * size, over)
 
 
-def _nodal_stations(canvas: Canvas, marks: Landmarks) -> None:
+def _nodal_stations(canvas: Canvas, marks: Landmarks, rng: np.random.Generator) -> None:
     apex, base, bladder = marks.lung_high[0], marks.skull_base_mm, marks.centre(Part.BLADDER)
     flank = (marks.lung_high[2] - marks.lung_low[2]) / 2
     for side in SIDES:
@@ -245,6 +236,7 @@ def _nodal_stations(canvas: Canvas, marks: Landmarks) -> None:
                 np.add(bladder, (5, -5, side * 64)),
                 np.add(bladder, (-60, -38, side * 72)),
             ],
+            [marks.spine(bladder[0] + 290, -55, side * 20), marks.spine(bladder[0] + 180, -70, side * 15)],
         ]
         for chain in chains:
-            canvas.tube(T.NODES, chain, 12, SOFT)
+            canvas.tube(T.NODES, chain + rng.normal(0, 5, (len(chain), 3)), 13, SOFT)

@@ -10,13 +10,14 @@ import torch
 from onnx import helper, numpy_helper
 
 
-def export_network(network: torch.nn.Module, inputs: int, patch: Sequence[int]) -> bytes:
+def export_network(network: torch.nn.Module, inputs: int, patch: Sequence[int], any_size: bool = False) -> bytes:
     """Kernels are stored as 16-bit floats, and widened again when the model is compiled."""
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # it points to a newer exporter, which needs onnxscript and gains nothing here
         example = (torch.zeros(1, inputs, *patch),)
-        torch.onnx.export(network.eval(), example, buffer, dynamo=False, opset_version=17)  # type: ignore[arg-type]
+        free = {"input_names": ["scan"], "dynamic_axes": {"scan": [2, 3, 4]}} if any_size else {}
+        torch.onnx.export(network.eval(), example, buffer, dynamo=False, opset_version=17, **free)  # type: ignore[arg-type]
     model = onnx.load_from_string(buffer.getvalue())
     for tensor in model.graph.initializer:
         if len(tensor.dims) > 2:

@@ -22,8 +22,6 @@ Batch = Sequence[np.ndarray | torch.Tensor]
 RANK, PROCESSES = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))  # set by torchrun
 DEVICE = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu")
 _CHECKPOINT_EVERY_S = 60
-# Statistics from batches of two are noisy, so the end of training uses the running ones, as inference will.
-_FREEZE_NORM_AFTER = 0.7
 
 
 @dataclass(frozen=True)
@@ -68,10 +66,12 @@ def train(
     schedule: Schedule,
     checkpoint: Path,
     on_step: Callable[[int, float, float], None] = lambda step, done, loss: None,
+    freeze_norm_after: float = 0.7,
 ) -> list[float]:
     """Train in place, resuming from `checkpoint` if it exists, and return each step's loss.
 
-    Each batch is drawn from the seed and the step number, so a resumed run sees the same data.
+    Each batch is drawn from the seed and the step number, so a resumed run sees the same data. Statistics from small
+    batches are noisy, so from `freeze_norm_after` of the way batch norm uses the running ones, as inference will.
     """
     half = torch.cuda.is_bf16_supported() if DEVICE.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
     network.to(DEVICE)
@@ -91,7 +91,7 @@ def train(
     started, saved_s = time.monotonic() - spent_s, spent_s
     while (done := schedule.done(len(losses), spent_s)) < 1:
         for module in shared.modules():
-            module.training = not (isinstance(module, nn.modules.batchnorm._BatchNorm) and done > _FREEZE_NORM_AFTER)
+            module.training = not (isinstance(module, nn.modules.batchnorm._BatchNorm) and done >= freeze_norm_after)
         rng = np.random.default_rng([schedule.seed, len(losses), RANK])
         inputs, *targets = (torch.as_tensor(array, device=DEVICE) for array in draw_batch(rng))
         torch.manual_seed(rng.integers(2**31))

@@ -7,8 +7,13 @@ import torch
 from torch.nn import functional
 
 
-def weighted_dice_cross_entropy(scores: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    """Cross-entropy plus soft Dice. Voxels of weight 0 are skipped, which saves most of the work."""
+def anatomy_loss(
+    scores: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, lesion_weights: torch.Tensor
+) -> torch.Tensor:
+    """Cross-entropy plus soft Dice, and apart from them whether a voxel is of the last class, tumour.
+
+    Voxels whose `weights` are 0 are skipped, which saves most of the work.
+    """
     chosen = weights.flatten().nonzero()[:, 0]
     rows = scores.movedim(1, -1).reshape(-1, scores.shape[1]).index_select(0, chosen).float()
     truth, weight = labels.flatten()[chosen].long(), weights.flatten()[chosen]
@@ -18,7 +23,12 @@ def weighted_dice_cross_entropy(scores: torch.Tensor, labels: torch.Tensor, weig
     overlap = rows.new_zeros(scores.shape[1]).index_add(0, truth, log_p_true.exp() * weight)
     size = rows.new_zeros(scores.shape[1]).index_add(0, truth, weight)
     dice = 2 * overlap / (weight @ log_p.exp() + size + 1)
-    return cross_entropy + 0.5 * ((1 - dice) * (size > 0)).sum() / (size > 0).sum()
+    log_odds = rows[:, -1] - rows[:, :-1].logsumexp(dim=1)
+    detection = functional.binary_cross_entropy_with_logits(
+        log_odds, (truth == rows.shape[1] - 1).float(), lesion_weights.flatten()[chosen], reduction="sum"
+    )
+    total = detection + cross_entropy + 0.5 * ((1 - dice) * (size > 0)).sum() / (size > 0).sum()
+    return 0.05 * total  # clipping every step's gradient would weigh down the patches that hold many lesions
 
 
 def dice_cross_entropy(scores: torch.Tensor, labels: torch.Tensor, focus: float = 0.0) -> torch.Tensor:

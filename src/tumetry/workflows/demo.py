@@ -78,7 +78,7 @@ def demo_scans() -> Iterator[tuple[str, str, Image, Image]]:
                 for seed, site in enumerate(sites)
                 if (state := site[1:][visit])
             ]
-            scan = simulate_scan(body, tumours, physiology=10, seed=2 * number + visit)
+            scan = simulate_scan(body, tumours, physiology=82, seed=2 * number + visit)
             grid = Grid.axial(body.grid.shape, 4.0, body.grid.affine[:3, 3] + visit * np.array([9, -14, 120]))
             yield (
                 patient_id,
