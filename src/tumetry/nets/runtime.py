@@ -34,7 +34,10 @@ def choose_device(device: str) -> str:
 def compile_network(
     model: Model, fold: int = 0, exact: bool = True, device: str = "cpu", one_of_several: bool = False
 ) -> Network:
-    """`exact` asks for 32-bit floats. Otherwise 16 bits are used where the hardware has them."""
+    """`exact` asks for 32-bit floats. Otherwise 16 bits are used where the hardware has them.
+
+    `one_of_several` gives scores that are safe to keep, and frees the workspace after each call.
+    """
     if device == "cuda":
         from tumetry.nets.torch_graph import torch_network
 

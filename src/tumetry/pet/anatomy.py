@@ -91,7 +91,7 @@ def find_anatomy(suv: Image, model: Model, organs: LabelMap | None = None) -> An
 
 
 # Full precision, so that a scan gives the same lesions on every CPU. Compiled once for each process.
-_network = lru_cache(maxsize=1)(compile_network)
+_network = lru_cache(maxsize=1)(partial(compile_network, one_of_several=True))
 
 
 def _classify(suv: Image, model: Model) -> Anatomy:
@@ -110,7 +110,7 @@ def _classify(suv: Image, model: Model) -> Anatomy:
 
 def _two_looks(network: Network, tile: np.ndarray) -> np.ndarray:
     """The network strides over pairs of voxels, so a scan that is moved by one voxel gets a second opinion."""
-    scores = network(tile).copy()
+    scores = network(tile)
     shifted = network(np.pad(tile, [(0, 0)] * 2 + [(1, 0)] * 3)[..., :-1, :-1, :-1].copy())
     shared = scores[..., :-1, :-1, :-1]
     shared += shifted[..., 1:, 1:, 1:]

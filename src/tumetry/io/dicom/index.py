@@ -43,6 +43,7 @@ def find_series(
     """
     with closing(sqlite3.connect("")) as found, closing(_open_cache(cache)) as known:
         found.execute("CREATE TABLE files (series, source, tags)")
+        known.execute("BEGIN")  # or each lookup would lock and unlock the file
         sources = (source for root in roots for source in walk(root, skip=cache and cache.parent.parent))
         for count, source in enumerate(sources, 1):
             located = json.dumps(source)

@@ -120,11 +120,15 @@ def by_position(slices: list[Slice]) -> list[list[Slice]]:
     """Slices sorted along the normal, then at each position by time, with repeats folded into `copies`."""
     heights = np.array([s.position_mm for s in slices]) @ plane_axes(slices[0].tags)[0]
     order = np.argsort(heights, kind="stable")
-    places = []
-    for indices in np.split(order, np.flatnonzero(np.diff(heights[order]) > _SAME_POSITION_MM) + 1):
+    steps = (np.flatnonzero(np.diff(heights[order]) > _SAME_POSITION_MM) + 1).tolist()
+    ordered, places = [slices[index] for index in order.tolist()], []
+    for start, stop in zip([0, *steps], [*steps, len(slices)], strict=True):
+        if stop == start + 1:
+            places.append([ordered[start]])
+            continue
         times: dict[tuple, list[Slice]] = {}
-        for index in indices:
-            times.setdefault(_time_key(slices[index].tags) if len(indices) > 1 else (), []).append(slices[index])
+        for plane in ordered[start:stop]:
+            times.setdefault(_time_key(plane.tags), []).append(plane)
         ranked = [sorted(times[key], key=lambda s: not is_whole(s)) for key in sorted(times)]
         places.append([Slice(s.source, s.tags, s.position_mm, tuple(filter(is_whole, rest))) for s, *rest in ranked])
     return places

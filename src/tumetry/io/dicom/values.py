@@ -45,6 +45,8 @@ def read_dataset(source: Source, data: bytes | None = None) -> pydicom.Dataset:
 
 def text(value: Any) -> str:
     """A value as DICOM would spell it, with backslashes between several."""
+    if type(value) is str:  # as nearly all are, and the other checks are slow
+        return value.strip(" \0")
     if isinstance(value, pydicom.DataElement):
         value = value.value
     if isinstance(value, MultiValue | list):
