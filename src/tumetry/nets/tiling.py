@@ -49,19 +49,20 @@ def blended_planes(
         channels = np.pad(channels, [(0, 0), *padding])
     deep, down, across = (np.exp(-0.5 * ((np.arange(p, dtype="f") - p // 2) / (sigma * p)) ** 2) for p in patch)
     bell, corners = down[:, None] * across, tile_corners(wanted, patch, overlap)
-    weights = np.zeros(wanted.shape, np.float32)
+    layers = {z: np.zeros(wanted.shape[1:], np.float32) for z, _, _ in corners}
     for z, y, x in corners:
-        weights[z : z + patch[0], y : y + patch[1], x : x + patch[2]] += deep[:, None, None] * bell
+        layers[z][y : y + patch[1], x : x + patch[2]] += bell
     rows, columns = (slice(before, before + n) for (before, _), n in zip(padding[1:], shape[1:], strict=True))
     planes: dict[int, np.ndarray] = {}
     done = padding[0][0]
     for (z, y, x), following in zip(corners, [*(z for z, _, _ in corners[1:]), len(wanted)], strict=True):
         window = np.s_[..., y : y + patch[1], x : x + patch[2]]
         tile = network(np.ascontiguousarray(channels[None, :, z : z + patch[0]][window]))[0]
-        for offset, share in enumerate(deep):
-            if z + offset not in planes:
-                planes[z + offset] = np.zeros((len(tile), *wanted.shape[1:]), np.float32)
-            planes[z + offset][window] += tile[:, offset] * (bell * share / weights[z + offset][window])
+        for index, share in enumerate(deep, z):
+            if index not in planes:
+                planes[index] = np.zeros((len(tile), *wanted.shape[1:]), np.float32)
+            total = sum(deep[index - at] * layer[window] for at, layer in layers.items() if 0 <= index - at < patch[0])
+            planes[index][window] += tile[:, index - z] * (bell * share / total)
         while done < min(following, padding[0][0] + shape[0]):
             plane = planes.pop(done) if done in planes else np.zeros((len(tile), *wanted.shape[1:]), np.float32)
             yield plane[:, rows, columns]
