@@ -18,7 +18,7 @@ from tumetry.pet.body_size import patient_surface_m2, sul_per_suv
 from tumetry.pet.breast import keep_primary
 from tumetry.pet.checks import DIFFUSE_SPLEEN, study_findings
 from tumetry.pet.detect import NORMAL_UPTAKE, detect
-from tumetry.pet.networks import Networks, predicted_lesions, predicted_organs
+from tumetry.pet.networks import Networks, foci_of, predicted_lesions, predicted_organs
 from tumetry.pet.outline import Outline, Outliner
 from tumetry.pet.tissue import locate
 from tumetry.pet.whole_body_threshold import detect_by_whole_body_threshold
@@ -39,6 +39,9 @@ class Segmentation:
 
 
 def segment(study: PetStudy, settings: Settings, networks: Networks) -> Segmentation:
+    # A lesion model needs the most memory, so it runs before anything else is held.
+    model = networks.lesions if study.mask is None else None
+    pieces, prior = predicted_lesions(study, model, networks.how) if model else ([], None)
     given = study.organs or (predicted_organs(study, networks.organs, networks.how) if networks.organs else None)
     anatomy = find_anatomy(study.suv, networks.anatomy, given)
     organs = anatomy.organ_map(study.suv.grid)
@@ -48,9 +51,8 @@ def segment(study: PetStudy, settings: Settings, networks: Networks) -> Segmenta
     if study.mask is not None:
         return Segmentation(tuple(Focus(s.voxels, s.voxels, name=s.name) for s in study.mask), anatomy, organs, "mask")
     liver = references.liver_reference(study.suv, anatomy)
-    prior = None
-    if networks.lesions:
-        (foci, prior), edge = predicted_lesions(study, networks.lesions, networks.how, anatomy), "model"
+    if model:
+        foci, edge = foci_of(pieces, study.suv.grid, anatomy), "model"
     elif settings.detector == "whole-body-threshold":
         foci, edge = detect_by_whole_body_threshold(study.suv, anatomy, liver), "whole-body 41pct"
     else:

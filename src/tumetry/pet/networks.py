@@ -6,6 +6,7 @@ import numpy as np
 
 from tumetry.core.errors import InputError
 from tumetry.core.findings import Finding
+from tumetry.core.grid import Grid
 from tumetry.core.images import Image, LabelMap
 from tumetry.core.lesions import Focus
 from tumetry.core.organs import ORGAN_NAMES, organ_named
@@ -67,21 +68,20 @@ def predicted_organs(study: PetStudy, model: Model, how: Inference) -> LabelMap:
     )
 
 
-def predicted_lesions(
-    study: PetStudy, model: Model, how: Inference, anatomy: Anatomy
-) -> tuple[list[Focus], Image | None]:
-    """All that the model marks is counted. What lies in an organ that is normally hot gets a low confidence.
-
-    Also gives the projection prior, if the model has one.
-    """
+def predicted_lesions(study: PetStudy, model: Model, how: Inference) -> tuple[list[np.ndarray], Image | None]:
+    """The voxels of each piece that the model marks, and the projection prior if the model has one."""
     images = with_prior(model, study.images)
-    found, grid = predict(model, images, study.stored_grid, how), study.suv.grid
+    found = predict(model, images, study.stored_grid, how)
     marked = np.flatnonzero(found.values)
     marked = marked[np.isin(found.values.take(marked), model.spec.lesion_labels)]
-    pieces = [place(piece, found.grid, grid)[0] for piece in connected_pieces(marked, found.grid)]
+    pieces = [place(piece, found.grid, study.suv.grid)[0] for piece in connected_pieces(marked, found.grid)]
+    return [piece for piece in pieces if len(piece)], images.get("prior")
+
+
+def foci_of(pieces: list[np.ndarray], grid: Grid, anatomy: Anatomy) -> list[Focus]:
+    """All are counted. What lies in an organ that is normally hot gets a low confidence."""
     avid = anatomy.probabilities[list(AVID_ORGANS)].sum(axis=0)
     return [
         Focus(piece, piece, confidence=float(np.clip(1 - anatomy.at(avid, grid.positions_mm(piece)).mean(), 0, 1)))
         for piece in pieces
-        if len(piece)
-    ], images.get("prior")
+    ]
