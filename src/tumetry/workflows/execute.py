@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
@@ -111,6 +112,8 @@ class Executor:
         except queue.Empty:
             if self._closed:
                 return None
+            # loky renews a worker whose memory grew, as it does on its first PET. No task is lost.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
             limits = dict.fromkeys(_THREAD_VARIABLES, str(max(1, _cores() // slots)))
             worker = loky.ProcessPoolExecutor(1, initializer=_follow_parent, initargs=(os.getpid(),), env=limits)
             self._workers.append(worker)
