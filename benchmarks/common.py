@@ -1,11 +1,13 @@
 """What the benchmarks share: the public data, ways to disturb a real scan, and timing."""
 
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import replace
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,33 @@ from tumetry.simulate.uptake import random_field
 
 DATA = Path(os.environ.get("TUMETRY_DATA", Path(__file__).parents[2] / "shared" / "data")) / "pet"
 TUMETRY = [sys.executable, "-m", "tumetry"]
+
+
+def run_parts(*parts):
+    """python benchmarks/SCRIPT.py WORK_FOLDER [PART...]"""
+    by_name = {part.__name__: part for part in parts}
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(by_name):
+        sys.exit(f"Give a work folder, then any of: {' '.join(by_name)}")
+    (work := Path(sys.argv[1]).absolute()).mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[2:] or by_name:
+        by_name[name](work)
+
+
+def fresh(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def in_scratch(part):
+    """For a part that keeps nothing."""
+
+    @wraps(part)
+    def run(work):
+        with tempfile.TemporaryDirectory(dir=work) as folder:
+            part(Path(folder))
+
+    return run
 
 
 @cache

@@ -1,11 +1,10 @@
-"""How well lesions are found and measured: python benchmarks/detection.py [robustness] [pasted] [simulated]"""
+"""How well lesions are found and measured."""
 
-import sys
 from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
-from common import DATA, moved, noisier, real_study, turn, with_suv
+from common import DATA, moved, noisier, real_study, run_parts, turn, with_suv
 from scipy import ndimage
 
 import tumetry as tm
@@ -87,7 +86,7 @@ def disturbed(name):
         yield f"SUV x {factor}", with_suv(study, values * factor), truth
 
 
-def robustness():
+def robustness(work):
     volumes, found_count, total = [], 0, 0
     for name in ("lung", "sarcoma"):
         for change, study, truth in disturbed(name):
@@ -146,7 +145,7 @@ def pasted_scans(rounds, seed):
             yield replace(with_suv(study, values), ct=None), truth, about
 
 
-def pasted(rounds=30, seed=1):
+def pasted(work, rounds=30, seed=1):
     tally = defaultdict(list)
     for study, truth, about in pasted_scans(rounds, seed):
         found = score(tm.analyze(study), truth)[0]
@@ -176,7 +175,7 @@ def simulated_scans(patients, healthy, seed):
         )
 
 
-def simulated(patients=100, healthy=30, seed=3):
+def simulated(work, patients=100, healthy=30, seed=3):
     drawn, measured, recall, false, clean = [], defaultdict(list), defaultdict(list), [], []
     for number, scan in enumerate(simulated_scans(patients, healthy, seed)):
         study = PetStudy(scan.suv, scan.suv.grid)
@@ -213,6 +212,4 @@ def simulated(patients=100, healthy=30, seed=3):
 
 
 if __name__ == "__main__":
-    for part in (robustness, pasted, simulated):
-        if part.__name__ in (sys.argv[1:] or [part.__name__]):
-            part()
+    run_parts(robustness, pasted, simulated)

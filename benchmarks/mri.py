@@ -1,11 +1,8 @@
 """DCE-MRI: the core lab's exam, deep features, and pCR from 128 real slices. Downloads the resnet18 backbone."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
-from common import DATA, TUMETRY, best_of, timed_command
+from common import DATA, TUMETRY, best_of, in_scratch, run_parts, timed_command
 from PIL import Image
 
 import tumetry as tm
@@ -13,8 +10,8 @@ from tumetry.nets.backbone import deep_features
 
 MRI = DATA.parent / "mri"
 
-with tempfile.TemporaryDirectory() as folder:
-    work = Path(folder)
+
+def speed(work):
     seconds, gb = min(timed_command([*TUMETRY, "run", MRI / "dce-exam", "-o", work / f"exam{n}"]) for n in range(3))
     print(f"the real exam: {seconds:.1f} s, {gb:.2f} GB")
     backbone, picture = (
@@ -23,6 +20,9 @@ with tempfile.TemporaryDirectory() as folder:
     )
     print(f"deep features: {1000 * best_of(lambda: deep_features(backbone, picture), 20)[0]:.1f} ms an image")
 
+
+def slices(work):
+    backbone = tm.add_model("resnet18", work / "resnet18")
     patients = pd.read_csv(MRI / "ispy1-slices/patients.csv")
     for row in patients.itertuples():
         box = np.zeros((row.matrix, row.matrix), np.uint8)
@@ -47,3 +47,7 @@ with tempfile.TemporaryDirectory() as folder:
             ),
             [f.code for f in result["findings"]],
         )
+
+
+if __name__ == "__main__":
+    run_parts(*map(in_scratch, (speed, slices)))

@@ -1,12 +1,8 @@
 """Outcome models: the speed of selection and of a whole fit on wide data, and the score on pure noise."""
 
-import tempfile
-import time
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
-from common import TUMETRY, best_of, timed_command
+from common import TUMETRY, best_of, in_scratch, run_parts, timed_command
 from scipy import stats
 
 import tumetry as tm
@@ -15,11 +11,11 @@ from tumetry.outcome import stability
 PATIENTS, FEATURES = 108, 43_264
 
 
-def table(seed, features, planted=0):
+def table(seed, features, planted=0, patients=PATIENTS):
     """Like a network's outputs: about half of the values are exactly zero."""
     rng = np.random.default_rng(seed)
-    truth = rng.permutation(PATIENTS) < 30
-    values = rng.normal(size=(PATIENTS, features))
+    truth = rng.permutation(patients) < 30 * patients / PATIENTS
+    values = rng.normal(size=(patients, features))
     values[:, :planted] += truth[:, None] * np.linspace(0.6, 1.5, planted)
     return np.maximum(values, 0).round(5), truth
 
@@ -39,7 +35,7 @@ def scipys_set(values, truth):
     return alive
 
 
-def speed():
+def speed(work):
     values, truth = table(0, FEATURES, planted=30)
     everyone = np.arange(PATIENTS)
 
@@ -64,32 +60,26 @@ def speed():
     print(f"vectorised SciPy, extrapolated from one subset: {peer_s:.0f} s ({peer_s / seconds:,.0f}x)")
     print(f"nested in leave-one-out {best_of(nested, 1)[0]:.1f} s")
     frame = pd.DataFrame(values).add_prefix("f").assign(patient_id=everyone, pcr=truth.astype(int))
-    with tempfile.TemporaryDirectory() as work:
-        frame.to_csv(path := Path(work, "wide.csv"), index=False)
-        for preset in ("stable-svm", "logistic"):
-            seconds, gb = timed_command(
-                [*TUMETRY, "fit", path, "--target", "pcr", "--preset", preset, "-o", Path(work, preset)]
-            )
-            print(f"whole fit from CSV, {preset}: {seconds:.1f} s, {gb:.2f} GB")
+    frame.to_csv(path := work / "wide.csv", index=False)
+    for preset in ("stable-svm", "logistic"):
+        seconds, gb = timed_command([*TUMETRY, "fit", path, "--target", "pcr", "--preset", preset, "-o", work / preset])
+        print(f"whole fit from CSV, {preset}: {seconds:.1f} s, {gb:.2f} GB")
 
 
-def noise():
-    for preset, features, options in (
-        ("logistic", 56, {}),
-        ("stable-svm", 2000, {}),
-        ("habitat-boost", 56, {"repeats": 1}),
+def noise(work):
+    for preset, features, seeds, options in (
+        ("logistic", 56, 20, {}),
+        ("stable-svm", 2000, 100, {}),
+        ("habitat-boost", 56, 20, {"repeats": 1}),
     ):
-        start, areas = time.perf_counter(), []
-        for seed in range(20):
+        areas = []
+        for seed in range(seeds):
             values, truth = table(seed, features)
             frame = pd.DataFrame(values).assign(pcr=truth)
             areas.append(tm.fit(frame, "pcr", preset=preset, permutations=0, **options).validation["auc"])
-        print(
-            f"noise, {preset}: mean AUC {np.mean(areas):.3f}, SD {np.std(areas):.3f}, "
-            f"{(time.perf_counter() - start) / 20:.1f} s a fit"
-        )
+        for count in sorted({20, seeds}):
+            print(f"{count} tables, {preset}: mean AUC {np.mean(areas[:count]):.3f}, SD {np.std(areas[:count]):.3f}")
 
 
 if __name__ == "__main__":
-    speed()
-    noise()
+    run_parts(in_scratch(speed), noise)

@@ -1,12 +1,11 @@
-"""Matching and response categories: python benchmarks/response.py [real] [repeat_visits]"""
+"""Matching and response categories."""
 
-import sys
 from collections import Counter
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
-from common import DATA, bent, moved, noisier, real_study, turn, with_suv
+from common import DATA, bent, moved, noisier, real_study, run_parts, turn, with_suv
 from scipy import ndimage
 from scipy.interpolate import RBFInterpolator
 
@@ -31,7 +30,7 @@ CHANGES = {
 }
 
 
-def real(repeats=3):
+def real(work, repeats=3):
     """Each real scan against a copy that is edited, bent by about 5 mm, given more noise, turned and shifted."""
     right = Counter()
     for name in NEW_SITES:
@@ -93,7 +92,7 @@ def landmarks(organs):
     return np.array(marks)
 
 
-def repeat_visits(pairs=60):
+def repeat_visits(work, pairs=60):
     """Lesions are carried between two real visits by the organs, which the product never sees. They are given as masks,
     so that this scores matching and not detection. Each visit has its own uptake and noise."""
     files = sorted(organ_map_files(DATA, held_out=True) + organ_map_files(DATA, held_out=False))
@@ -149,6 +148,4 @@ def repeat_visits(pairs=60):
 
 
 if __name__ == "__main__":
-    for part in (real, repeat_visits):
-        if part.__name__ in (sys.argv[1:] or [part.__name__]):
-            part()
+    run_parts(real, repeat_visits)

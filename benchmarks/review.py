@@ -1,13 +1,11 @@
-"""The review page in headless Chromium, and active learning: python benchmarks/review.py WORK_FOLDER [parts...]"""
+"""The review page in headless Chromium, and active learning."""
 
 import shutil
-import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from common import best_of
+from common import best_of, run_parts
 from playwright.sync_api import sync_playwright
 from speed import write_study
 from training import FILES, manifest, scored, simulated, trained
@@ -115,6 +113,4 @@ def learning(work):
 
 
 if __name__ == "__main__":
-    (work := Path(sys.argv[1]).absolute()).mkdir(exist_ok=True)
-    for part in sys.argv[2:] or ("page", "drawing", "learning"):
-        globals()[part](work)
+    run_parts(page, drawing, learning)

@@ -1,15 +1,13 @@
-"""PET speed beside its peers, on simulated scans: python benchmarks/speed.py [parts...]"""
+"""PET speed beside its peers, on simulated scans."""
 
 import os
 import shutil
 import sys
-import tempfile
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-from common import DATA, TUMETRY, best_of, timed_command
+from common import DATA, TUMETRY, best_of, in_scratch, run_parts, timed_command
 from scipy import ndimage
 
 import tumetry as tm
@@ -203,7 +201,4 @@ def total_body(work):
 
 
 if __name__ == "__main__":
-    for part in (study, steps, inspect, total_body, cohort):
-        if part.__name__ in (sys.argv[1:] or [part.__name__]):
-            with tempfile.TemporaryDirectory() as folder:
-                part(Path(folder))
+    run_parts(*map(in_scratch, (study, steps, inspect, total_body, cohort)))

@@ -1,4 +1,4 @@
-"""Trained segmenters: python benchmarks/training.py WORK_FOLDER [parts...]. Finished models are kept and used again."""
+"""Trained segmenters. Finished models are kept and used again."""
 
 import json
 import os
@@ -12,7 +12,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 import numpy as np
 import pandas as pd
 import torch
-from common import DATA, TUMETRY, best_of, dice, timed_command
+from common import DATA, TUMETRY, best_of, dice, run_parts, timed_command
 from scipy import ndimage
 
 import tumetry as tm
@@ -199,6 +199,4 @@ def memory(work):
 
 
 if __name__ == "__main__":
-    (work := Path(sys.argv[1]).absolute()).mkdir(exist_ok=True)
-    for part in sys.argv[2:] or ("speed", "memory", "quick", "peer", "folds", "arms"):
-        globals()[part](work)
+    run_parts(speed, memory, quick, peer, folds, arms)

@@ -1,14 +1,12 @@
-"""Ultrasound on simulated RF: accuracy over a range of scatterers, and speed. python benchmarks/ultrasound.py"""
+"""Ultrasound on simulated RF: accuracy over a range of scatterers, and speed."""
 
 import itertools
 import resource
-import tempfile
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-from common import TUMETRY, best_of, timed_command
+from common import TUMETRY, best_of, in_scratch, run_parts, timed_command
 
 import tumetry as tm
 from tumetry.core.rf import Echoes, RfPlane
@@ -112,6 +110,4 @@ def patient(work):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for part in (frame, patient, accuracy):
-            part(Path(folder))
+    run_parts(*map(in_scratch, (frame, patient, accuracy)))

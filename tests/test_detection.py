@@ -6,11 +6,13 @@ from phantoms import body, codes, patient
 
 import tumetry as tm
 from tumetry.core.acquisition import Acquisition
+from tumetry.core.edits import Draft, Edit
 from tumetry.core.images import Image, LabelMap
 from tumetry.core.organs import ORGAN_NAMES, Organ
 from tumetry.core.settings import METHODS
 from tumetry.core.studies import PetStudy
 from tumetry.pet.anatomy import AVID_ORGANS
+from tumetry.pet.editing import PetEditing
 from tumetry.pet.tissue import fat_share
 from tumetry.pet.whole_body_threshold import UreterZone
 from tumetry.simulate.tissues import Tissue
@@ -192,3 +194,15 @@ def test_the_real_whole_body_sarcoma(sarcoma):
     assert (tumour.status, tumour.suv_max) == ("counted", pytest.approx(7.9107, abs=1e-3))
     assert sarcoma.burden.mtv_ml - tumour.mtv_ml < 10
     assert {"brain", "heart", "kidney", "ureter", "bladder"} <= {focus.reason for focus in sarcoma.lesions.excluded}
+
+
+def test_a_size_rule_holds_through_any_number_of_reruns_but_not_against_a_reader(found):
+    def carried(draft, earlier, least_ml):
+        later = PetEditing(replace(found, settings=replace(found.settings, min_lesion_ml=least_ml)))
+        return later.carried(draft, earlier, "run"), later
+
+    small = at(found, SMALL[0]).lesion_id
+    draft, editing = carried(*carried(Draft(), PetEditing(found), 0), 3)
+    assert draft.marks[small].reason == "under 3 mL"
+    draft = draft.then(editing.change(draft, Edit("count", small)))
+    assert carried(*carried(draft, editing, 3), 4)[0].marks[small].reason == ""

@@ -16,7 +16,7 @@ torch = pytest.importorskip("torch")
 
 
 def test_the_built_in_model_is_small_and_has_its_card():
-    assert load_model().weights().stat().st_size < 10e6
+    assert sum(file.stat().st_size for file in BUILT_IN.iterdir()) < 10e6
     assert "CC BY-NC 4.0" in (BUILT_IN / "card.md").read_text(encoding="utf-8")
 
 
@@ -92,3 +92,9 @@ def test_the_documented_command_trains_a_model(tmp_path):
     save(tmp_path / "anatomies/subject001_visit1.nii.gz", organs.values, organs.grid)
     assert command("train-anatomy", tmp_path, "-o", tmp_path / "model", "--minutes", 0.02).exit_code == 0
     assert load_model(tmp_path / "model").spec == load_model().spec
+    options = "--from", "built-in", "--close-up-only", "--minutes", 0.01
+    assert command("train-anatomy", tmp_path, "-o", tmp_path / "second", *options).exit_code == 0
+    assert load_model(tmp_path / "second").weights().read_bytes() == load_model().weights().read_bytes()
+    scan = patient(((182, 215, 700), 36, 14))
+    found = tm.analyze(PetStudy(scan.suv, scan.suv.grid), organ_model=tmp_path / "second")
+    assert found.lesions[0].position_mm == pytest.approx((182, 215, 700), abs=6)

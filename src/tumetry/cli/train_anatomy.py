@@ -12,7 +12,8 @@ from tumetry.cli import console
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--from", "from_model", metavar="MODEL", help="Go on from this anatomy model, or from built-in.")
-def command(data: str, out: str, minutes: float, seed: int, from_model: str | None) -> None:
+@click.option("--close-up-only", is_flag=True, help="Keep the organ network of --from, and train only the second.")
+def command(data: str, out: str, minutes: float, seed: int, from_model: str | None, close_up_only: bool) -> None:
     """Train the built-in anatomy model again, from the public organ maps in DATA."""
     with console.progress() as progress:
-        console.say(f"Wrote {tumetry.train_anatomy(data, out, minutes, seed, progress, from_model)}")
+        console.say(f"Wrote {tumetry.train_anatomy(data, out, minutes, seed, progress, from_model, close_up_only)}")

@@ -34,7 +34,10 @@ class Edit:
 
 @dataclass(frozen=True, eq=False)
 class Mark:
-    """One focus as a reader left it. Voxels are in runs. No method redraws an outline that was made `by_hand`."""
+    """One focus as a reader left it. Voxels are in runs. No method redraws an outline that was made `by_hand`.
+
+    While it is `automatic`, no reader has chosen to count it, so the size rule still holds.
+    """
 
     outline: tuple[int, ...]
     territory: tuple[int, ...] = ()
@@ -43,6 +46,7 @@ class Mark:
     limits: str = ""
     by_hand: bool = False
     name: str = ""
+    automatic: bool = False
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ class ModelSpec(pydantic.BaseModel, frozen=True, extra="forbid"):
     spacing_mm: tuple[pydantic.PositiveFloat | None, pydantic.PositiveFloat, pydantic.PositiveFloat]
     patch: tuple[pydantic.PositiveInt, pydantic.PositiveInt, pydantic.PositiveInt]
     least_patch: tuple[int, int, int] | None = None  # with it, any multiple of 16 from here up to `patch` will do
+    close_up: bool = False  # whether an anatomy model has a second network, which looks at each peak
     labels: tuple[tuple[int, str], ...]
     lesion_labels: tuple[int, ...] = ()
     region_order: tuple[int, ...] = ()
@@ -95,6 +96,10 @@ class Model:
     def weights(self, fold: int = 0) -> Path:
         return self.folder / f"fold-{fold}.onnx"
 
+    @property
+    def close_up_weights(self) -> Path:
+        return self.folder / "close-up.onnx"
+
     def head(self, fold: int = 0) -> Path:
         """With `separate_head`, the network stops at its features, and this matrix turns them into class scores."""
         return self.folder / f"head-{fold}.npy"
@@ -115,6 +120,7 @@ def load_model(folder: Path = BUILT_IN) -> Model:
     model, digest = Model(read_spec(folder), folder), hashlib.sha256()
     for fold in range(model.spec.folds):
         extras = [model.head(fold)] * model.spec.separate_head + model.prior_weights(fold)
+        extras += [model.close_up_weights] * model.spec.close_up
         for path in (folder / "model.json", model.weights(fold), *extras):
             if not path.is_file():
                 raise InputError("a file of the model is missing.", "Add or copy the model again.", path)

@@ -14,7 +14,7 @@ from tumetry.nets.prepare import main_role, prepare
 from tumetry.nets.runtime import Network, choose_device, compile_network
 from tumetry.nets.tiling import blended_planes
 
-_OVERLAP, _EXACT_OVERLAP = 0.25, 0.5
+_OVERLAP = 0.5  # a quarter needs 30% fewer tiles, and costs about 0.01 in Dice
 _SMALL_SCAN_PATCHES = 8
 
 
@@ -36,9 +36,8 @@ def predict(model: Model, images: Mapping[str, Image], stored_grid: Grid, how: I
     thorough = spec.kind == "trained" and scan.channels[0].size <= _SMALL_SCAN_PATCHES * math.prod(spec.patch)
     how = replace(how, mirror=True) if thorough else how
     network, to_scores = _ensemble(model, how, range(spec.folds) if how.exact or how.ensemble else [fold])
-    overlap = _EXACT_OVERLAP if how.exact or thorough else _OVERLAP
     everywhere = how.exact or thorough or spec.separate_head  # features of 0 would not mean background
-    planes = blended_planes(network, scan.channels, spec.patch, overlap, wanted=None if everywhere else scan.wanted)
+    planes = blended_planes(network, scan.channels, spec.patch, _OVERLAP, wanted=None if everywhere else scan.wanted)
     labels = np.zeros(scan.grid.shape, np.min_scalar_type(max(label for label, _ in spec.labels)))
     for plane, scores in zip(labels[scan.seen][scan.body], _resized_planes(planes, scan.back), strict=False):
         plane[...] = _decide(to_scores(scores), spec)

@@ -23,7 +23,7 @@ _BODY_ABOVE = {"suv": 0.15, "ct": -500.0}
 class Prepared:
     """`grid` is the scan's, in the network's axis order. `there` resizes its box `seen` to `channels`, with a matrix
     for each axis, and `back` resizes scores to the box `body` inside that. `wanted` marks the voxels of `channels`
-    that are near the body."""
+    that are near the body, unless all are."""
 
     channels: np.ndarray
     grid: Grid
@@ -31,7 +31,7 @@ class Prepared:
     body: Box
     there: list[np.ndarray]
     back: list[np.ndarray]
-    wanted: np.ndarray
+    wanted: np.ndarray | None
 
     def alike(self, image: Image) -> np.ndarray:
         """Another image, such as a mask, at the places of `channels`."""
@@ -67,7 +67,8 @@ def prepare(spec: ModelSpec, images: Mapping[str, Image], stored_grid: Grid, who
     shape, spacing_mm = grid.crop(seen).shape, grid.spacing_mm
     new_spacing_mm = np.array([wanted or own for wanted, own in zip(spec.spacing_mm, spacing_mm, strict=True)])
     new_shape = grid.crop(seen).respaced(new_spacing_mm, round).shape
-    body = tuple(slice(0, n) for n in shape) if whole else body_box(inputs[main][seen], main, spacing_mm)
+    outline = None if whole else _Outline(inputs[main][seen], main, spacing_mm)
+    body = outline.box() if outline else tuple(slice(0, n) for n in shape)
     back = resize_weights(new_shape, shape, (new_spacing_mm, spacing_mm), spec, True)
     there = resize_weights(shape, new_shape, (spacing_mm, new_spacing_mm), spec, False)
     for axis, size in enumerate(new_shape):
@@ -76,7 +77,7 @@ def prepare(spec: ModelSpec, images: Mapping[str, Image], stored_grid: Grid, who
     channels = np.empty((len(spec.channels), *map(len, there)), np.float32)
     for values, channel in zip(channels, spec.channels, strict=True):
         _resize_into(values, inputs[channel.role][seen], normaliser(channel, inputs[channel.role][seen], filled), there)
-    return Prepared(channels, grid, seen, body, there, back, _near_body(inputs[main][seen], main, spacing_mm, there))
+    return Prepared(channels, grid, seen, body, there, back, outline.near(there) if outline else None)
 
 
 def _network_axes(spec: ModelSpec, stored: Grid) -> Grid:
@@ -85,26 +86,28 @@ def _network_axes(spec: ModelSpec, stored: Grid) -> Grid:
 
 
 def body_box(values: np.ndarray, role: str, spacing_mm: np.ndarray) -> Box:
-    solid, step = _solid(values, role, spacing_mm)
-    box = bounding_box(solid, 1 + _BODY_MARGIN_MM / (spacing_mm * step))
-    return tuple(
-        slice(side.start * n, min(side.stop * n, size)) for side, n, size in zip(box, step, values.shape, strict=True)
-    )
+    return _Outline(values, role, spacing_mm).box()
 
 
-def _solid(values: np.ndarray, role: str, spacing_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The body at every `step`-th voxel. Thin things, such as the table and streaks in the air, do not count."""
-    step = np.maximum(np.rint(5 / spacing_mm), 1).astype(int)
-    return ndimage.minimum_filter(values[:: step[0], :: step[1], :: step[2]] > _BODY_ABOVE[role], 3), step
+class _Outline:
+    """The body, at about every 5 mm. Thin things, such as the table and streaks in the air, do not count."""
 
+    def __init__(self, values: np.ndarray, role: str, spacing_mm: np.ndarray) -> None:
+        self._step = step = np.maximum(np.rint(5 / spacing_mm), 1).astype(int)
+        self._sample, self._role, self._shape = values[:: step[0], :: step[1], :: step[2]], role, values.shape
+        self._solid = ndimage.minimum_filter(self._sample > _BODY_ABOVE[role], 3)
+        self._margin = 1 + _BODY_MARGIN_MM / (spacing_mm * step)
 
-def _near_body(values: np.ndarray, role: str, spacing_mm: np.ndarray, there: list[np.ndarray]) -> np.ndarray:
-    solid, step = _solid(values, role, spacing_mm)
-    solid |= values[:: step[0], :: step[1], :: step[2]] > _NEVER_AIR[role]
-    near = ndimage.maximum_filter(solid, 2 * np.ceil(1 + _BODY_MARGIN_MM / (spacing_mm * step)).astype(int) + 1)
-    for axis, (matrix, n) in enumerate(zip(there, step, strict=True)):
-        near = near.take(matrix.argmax(axis=1) // n, axis)
-    return near
+    def box(self) -> Box:
+        sides = zip(bounding_box(self._solid, self._margin), self._step, self._shape, strict=True)
+        return tuple(slice(side.start * n, min(side.stop * n, size)) for side, n, size in sides)
+
+    def near(self, there: list[np.ndarray]) -> np.ndarray:
+        tissue = self._solid | (self._sample > _NEVER_AIR[self._role])
+        near = ndimage.maximum_filter(tissue, 2 * np.ceil(self._margin).astype(int) + 1)
+        for axis, (matrix, n) in enumerate(zip(there, self._step, strict=True)):
+            near = near.take(matrix.argmax(axis=1) // n, axis)
+        return near
 
 
 def _used(weights: np.ndarray) -> slice:

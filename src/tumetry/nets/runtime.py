@@ -32,20 +32,20 @@ def choose_device(device: str) -> str:
 
 
 def compile_network(
-    model: Model, fold: int = 0, exact: bool = True, device: str = "cpu", one_of_several: bool = False
+    model: Model, fold: int = 0, exact: bool = True, device: str = "cpu", frugal: bool = False
 ) -> Network:
     """`exact` asks for 32-bit floats. Otherwise 16 bits are used where the hardware has them.
 
-    `one_of_several` gives scores that are safe to keep, and frees the workspace after each call.
+    `frugal` gives scores that are safe to keep, and frees the workspace after each call.
     """
     if device == "cuda":
         from tumetry.nets.torch_graph import torch_network
 
         return torch_network(model.weights(fold), device, half=not exact)
-    return compile_weights(model.weights(fold), exact, one_of_several)
+    return compile_weights(model.weights(fold), exact, frugal)
 
 
-def compile_weights(path: Path, exact: bool = True, one_of_several: bool = False) -> Network:
+def compile_weights(path: Path, exact: bool = True, frugal: bool = False) -> Network:
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # must precede the import, which otherwise contacts a server
     import openvino
 
@@ -68,12 +68,12 @@ def compile_weights(path: Path, exact: bool = True, one_of_several: bool = False
     def network(batch: np.ndarray) -> np.ndarray:
         return request.infer([batch], share_inputs=True, share_outputs=True)[0]
 
-    def one_of_many(batch: np.ndarray) -> np.ndarray:
+    def frugal_network(batch: np.ndarray) -> np.ndarray:
         scores = network(batch).copy()
         compiled.release_memory()  # or every fold would hold its own gigabyte of workspace
         return scores
 
-    return one_of_many if one_of_several else network
+    return frugal_network if frugal else network
 
 
 def _average_axis_by_axis(graph: Any) -> None:

@@ -58,10 +58,11 @@ def blended_planes(
     for (z, y, x), following in zip(corners, [*(z for z, _, _ in corners[1:]), len(wanted)], strict=True):
         window = np.s_[..., y : y + patch[1], x : x + patch[2]]
         tile = network(np.ascontiguousarray(channels[None, :, z : z + patch[0]][window]))[0]
+        overlapping = [at for at in range(z + 1 - patch[0], z + patch[0]) if at in layers]
         for index, share in enumerate(deep, z):
             if index not in planes:
                 planes[index] = np.zeros((len(tile), *wanted.shape[1:]), np.float32)
-            total = sum(deep[index - at] * layer[window] for at, layer in layers.items() if 0 <= index - at < patch[0])
+            total = sum(deep[index - at] * layers[at][window] for at in overlapping if 0 <= index - at < patch[0])
             planes[index][window] += tile[:, index - z] * (bell * share / total)
         while done < min(following, padding[0][0] + shape[0]):
             plane = planes.pop(done) if done in planes else np.zeros((len(tile), *wanted.shape[1:]), np.float32)

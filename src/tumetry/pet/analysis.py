@@ -56,7 +56,8 @@ def segment(study: PetStudy, settings: Settings, networks: Networks) -> Segmenta
     elif settings.detector == "whole-body-threshold":
         foci, edge = detect_by_whole_body_threshold(study.suv, anatomy, liver), "whole-body 41pct"
     else:
-        foci, edge = _with_spleen(detect(study.suv, anatomy, liver, study.ct), anatomy, organs, liver), None
+        foci, edge = detect(study.suv, anatomy, liver, study.ct, networks.anatomy), None
+        foci = _with_spleen(foci, anatomy, organs, liver)
     if settings.primary_in_breast:
         foci = keep_primary(foci, study.suv, anatomy)
     return Segmentation(tuple(foci), anatomy, organs, edge, tuple(networks.findings()), prior)

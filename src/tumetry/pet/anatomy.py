@@ -91,7 +91,7 @@ def find_anatomy(suv: Image, model: Model, organs: LabelMap | None = None) -> An
 
 
 # Full precision, so that a scan gives the same lesions on every CPU. Compiled once for each process.
-_network = lru_cache(maxsize=1)(partial(compile_network, one_of_several=True))
+_network = lru_cache(maxsize=1)(partial(compile_network, frugal=True))
 
 
 def _classify(suv: Image, model: Model) -> Anatomy:

@@ -7,13 +7,12 @@ from scipy import special
 
 from tumetry.core.organs import Organ
 
-# How far each reading by the network moves the log odds, beyond what its belief in tumour already says.
+# How far each reading by the networks moves the log odds, beyond what their belief in tumour already says.
 _ORGAN_WEIGHTS = {
-    # Urine stands out by its nature, so there a sharp peak says nothing.
-    **dict.fromkeys((Organ.KIDNEY, Organ.URETER, Organ.BLADDER, Organ.SKIN_CONTAMINATION), -2.5),
-    Organ.GENITAL: -1.2,
-    **dict.fromkeys((Organ.HEAD_NECK_GLAND, Organ.BROWN_FAT), -2.0),
-    **dict.fromkeys((Organ.LIVER, Organ.SPLEEN, Organ.LUNG), 1.4),
+    # These stand out by their nature, so there a sharp peak says less.
+    **dict.fromkeys((Organ.KIDNEY, Organ.URETER, Organ.BLADDER, Organ.SKIN_CONTAMINATION), -0.5),
+    **dict.fromkeys((Organ.HEAD_NECK_GLAND, Organ.BROWN_FAT, Organ.GENITAL), -0.8),
+    **dict.fromkeys((Organ.LIVER, Organ.SPLEEN, Organ.LUNG), 1.2),
 }
 
 
@@ -29,7 +28,7 @@ class Peaks:
 
 
 def confidence(peaks: Peaks) -> np.ndarray:
-    """The network's view at 6 mm, weighed with how far the peak stands out at the PET's own resolution.
+    """The networks' view, weighed with how far the peak stands out at the PET's own resolution.
 
     The weights are a logistic regression on development cases (docs/anatomy-model.md), rounded, and shifted
     towards counting, because a missed tumour is worse than a doubtful focus.
@@ -39,11 +38,14 @@ def confidence(peaks: Peaks) -> np.ndarray:
         return np.clip(np.log(peaks.height / (np.maximum(around, 0) + 0.3)), -0.3, 1.6)
 
     evidence = (
-        -2.2
-        + 0.8 * special.logit(np.clip(peaks.organ_odds[:, Organ.LESION], 0.002, 0.998))
+        -1.3
+        + 0.83 * special.logit(np.clip(peaks.organ_odds[:, Organ.LESION], 0.002, 0.998))
         + peaks.organ_odds[:, list(_ORGAN_WEIGHTS)] @ list(_ORGAN_WEIGHTS.values())
-        + 2.0 * contrast(peaks.uptake_at_12_mm)
-        + 1.5 * contrast(peaks.uptake_at_30_mm)
-        - 3.0 * np.exp(-peaks.from_scan_edge_mm / 10)  # the edges of a scan are its noisiest part
+        + 0.8 * contrast(peaks.uptake_at_12_mm)
+        + 1.55 * contrast(peaks.uptake_at_30_mm)
+        - 4.0 * np.exp(-peaks.from_scan_edge_mm / 10)  # the edges of a scan are its noisiest part
     )
-    return special.expit(evidence) * np.clip((peaks.height - 1.0) / 0.5, 0, 1)
+    visible = np.clip((peaks.height - 1.0) / 0.5, 0, 1)
+    # A doubtful focus is far less often tumour in a patient who has no clear disease anywhere.
+    clearest = (special.expit(evidence) * visible).max(initial=0)
+    return special.expit(evidence - np.interp(clearest, [0.9, 0.97], [1, 0])) * visible

@@ -10,6 +10,8 @@ from tumetry.core.organs import Organ
 from tumetry.imaging.basins import Basins, find_basins, join_basins
 from tumetry.imaging.regions import box_around, group_by, smooth
 from tumetry.imaging.resample import resample_labels
+from tumetry.nets.model import Model
+from tumetry.pet import close_up
 from tumetry.pet.anatomy import AVID_ORGANS, Anatomy
 from tumetry.pet.confidence import Peaks, confidence
 from tumetry.pet.tissue import fat_share
@@ -41,7 +43,7 @@ class Landscape:
         corners = suv.grid.to_index(region_grid.corners_mm())
         self._box = box_around(corners.min(axis=0) - 1, corners.max(axis=0) + 1, suv.grid.shape)
         self._shape = suv.grid.shape
-        body = suv.crop(self._box)
+        self.body = body = suv.crop(self._box)
         self.level = Image(smooth(body.values, body.grid, _SMOOTHING_FWHM_MM), body.grid, "SUV")
         near = resample_labels(region, region_grid, body.grid)
         self.basins: Basins = find_basins(self.level.values, near & (self.level.values > lowest_suv))
@@ -78,14 +80,23 @@ def uptake_scale(liver: Reference | None) -> float:
     return float(np.clip(liver.suv_mean / _TYPICAL_LIVER_SUV, 0.5, 2.0)) if liver else 1.0
 
 
-def detect(suv: Image, anatomy: Anatomy, liver: Reference | None, ct: Image | None = None) -> list[Focus]:
-    """Every focus that stands out. Those of normal uptake carry a reason."""
-    scale = uptake_scale(liver)
+def survey(suv: Image, anatomy: Anatomy, scale: float) -> Landscape:
+    """The basins round whatever stands out, or looks like tumour to the network."""
     coarse, suspicious = anatomy.suv.values, anatomy.probabilities[Organ.LESION] > 0.1
     stands_out = coarse > np.minimum(1.4 * ndimage.uniform_filter(coarse, 7) + 0.6 * scale, 3.5 * scale)
-    land = Landscape(suv, ndimage.maximum_filter(suspicious | stands_out, 7), anatomy.grid, 0.5 * scale)
+    return Landscape(suv, ndimage.maximum_filter(suspicious | stands_out, 7), anatomy.grid, 0.5 * scale)
+
+
+def detect(suv: Image, anatomy: Anatomy, liver: Reference | None, ct: Image | None, model: Model) -> list[Focus]:
+    """Every focus that stands out. Those of normal uptake carry a reason."""
+    scale = uptake_scale(liver)
+    land = survey(suv, anatomy, scale)
     heights, odds = land.basins.heights / scale, anatomy.at_peaks(land.peaks_mm)
     in_core = land.core_means(anatomy, anatomy.probabilities[Organ.LESION])
+    if model.spec.close_up and (asked := close_up.worth_a_look(odds, heights)).any():
+        cubes = close_up.close_ups(land.body, anatomy, land.peaks_mm[asked], scale)
+        odds[asked] = close_up.second_look(model.close_up_weights, cubes, odds[asked])
+        in_core[asked] = np.maximum(in_core, odds[:, Organ.LESION])[asked]
     _weigh_with_ct(odds, in_core, land, ct, 2 * scale)
     near, far = (land.surroundings(radius_mm) / scale for radius_mm in (12, 30))
     index = suv.grid.to_index(land.peaks_mm) + 0.5

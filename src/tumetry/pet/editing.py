@@ -79,7 +79,7 @@ class PetEditing:
                 mark = replace(mark, reason=BY_READER)
             case "count":
                 keeps_edge = mark.by_hand or not mark.reason or now.measurements.method not in METHODS
-                mark = replace(mark, reason="") if keeps_edge else self._drawn(mark, now)
+                mark = replace(mark if keeps_edge else self._drawn(mark, now), reason="", automatic=False)
             case "threshold":
                 mark = self._thresholded(mark, edit.threshold_suv, others)
             case "paint":
@@ -100,7 +100,7 @@ class PetEditing:
         for number in (lesion.lesion_id for lesion in was.lesions):
             mark = earlier.mark(draft, number)
             if not mark.by_hand and _is_disease(mark.reason) and now.measurements.method in METHODS:
-                chosen = number in draft.marks and not mark.reason  # what a reader counted has no size limit
+                chosen = not (mark.automatic or mark.reason)  # what a reader counted has no size limit
                 mark = self._drawn(mark, now, must_reach=False)
                 volume_ml = sum(mark.outline[1::2]) * self.suv.grid.voxel_ml
                 if not (chosen or mark.reason or now.study.has_mask):
@@ -117,7 +117,7 @@ class PetEditing:
             return draft.marks[number]
         lesion, (outline, focus) = self._lesions[number], (self.automatic.outlines[number], self.automatic.foci[number])
         runs = to_runs(outline), to_runs(focus.territory)
-        return Mark(*runs, lesion.reason, lesion.threshold_suv, lesion.limits, name=lesion.name)
+        return Mark(*runs, lesion.reason, lesion.threshold_suv, lesion.limits, name=lesion.name, automatic=True)
 
     @cached_property
     def anatomy(self) -> Anatomy:
@@ -161,9 +161,8 @@ class PetEditing:
         outliner = Outliner(self.suv, self._focus(0, mark))
         outline = outliner.by(self._method, now.measurements.liver, now.settings.contrast_weights)
         if len(outline.voxels):
-            return Mark(
-                to_runs(outline.voxels), mark.territory, "", outline.threshold_suv, outline.limits, False, mark.name
-            )
+            edge = to_runs(outline.voxels), mark.territory, "", outline.threshold_suv, outline.limits
+            return Mark(*edge, name=mark.name, automatic=mark.automatic)
         if must_reach:
             cause = f"its SUVmax of {outliner.maximum:.2f} is below the threshold of {self._method}."
             raise InputError(cause, "Paint it, or give it a threshold of its own.")

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from PIL import Image as Raster
@@ -50,14 +51,9 @@ class Projection:
 
     def picture(self, window_suv: float) -> str:
         width, height = (max(2, round(mm / _PROJECTION_MM)) for mm in self.size_mm)
-
-        def enlarged(plane: np.ndarray) -> np.ndarray:
-            return np.asarray(
-                Raster.fromarray(plane[::-1].astype(np.float32)).resize((width, height), Raster.Resampling.BILINEAR)
-            )
-
-        pixels = np.repeat(255 * (1 - np.clip(enlarged(self.suv) / window_suv, 0, 1))[..., None], 3, axis=2)
-        excluded, counted = enlarged(self.excluded) > 0.45, enlarged(self.counted) > 0.45
+        suv, excluded, counted = (_resized(p[::-1], width, height) for p in (self.suv, self.excluded, self.counted))
+        pixels = np.repeat(255 * (1 - np.clip(suv / window_suv, 0, 1))[..., None], 3, axis=2)
+        excluded, counted = excluded > 0.45, counted > 0.45
         pixels[excluded & ~counted] = 0.35 * pixels[excluded & ~counted] + 0.65 * np.array(_EXCLUDED)
         pixels[_rim(counted, 5)] = _COUNTED
         return data_uri(pixels)
@@ -135,22 +131,10 @@ def fused_slices(analysis: PetAnalysis, lesion: Lesion, window: float) -> list[d
     box, mask = local_mask(voxels, suv.grid, suv.grid.spacing_mm.max())
     outline = Image(mask.astype(np.float32), suv.grid.crop(box), "1")
     field_mm = max(170.0, 1.5 * lesion.diameter_mm)
-    steps = ((np.arange(_SLICE_PIXELS) + 0.5) / _SLICE_PIXELS - 0.5) * field_mm
     views: list[dict[str, object]] = []
     for name, (right, down, letters) in _PLANES.items():
         centre = np.where(np.add(right, down) == 0, hottest, lesion.position_mm)
-
-        def sample(
-            image: Image, outside: float, centre: np.ndarray = centre, axes: tuple = (right, down)
-        ) -> np.ndarray:
-            start, across, along = image.grid.to_index([centre, centre + axes[0], centre + axes[1]])
-            index = (
-                start[:, None, None]
-                + (along - start)[:, None, None] * steps[:, None]
-                + (across - start)[:, None, None] * steps
-            )
-            return ndimage.map_coordinates(image.values, index, np.float32, order=1, mode="grid-constant", cval=outside)
-
+        sample = partial(_square, np.array([centre, centre + right, centre + down]), field_mm)
         heat = np.clip(sample(suv, 0) / window, 0, 1)[..., None]
         if analysis.study.ct:
             grey = np.interp(sample(analysis.study.ct, -1000), [-1000, -160, 240, 1000], [0, 45, 190, 255])[..., None]
@@ -161,6 +145,20 @@ def fused_slices(analysis: PetAnalysis, lesion: Lesion, window: float) -> list[d
         pixels[_rim(sample(outline, 0) >= 0.5, 3)] = (0, 225, 255) if analysis.study.ct else _COUNTED
         views.append({"name": name, "letters": letters, "picture": data_uri(pixels), "field_mm": field_mm})
     return views
+
+
+def _square(frame_mm: np.ndarray, field_mm: float, image: Image, outside: float) -> np.ndarray:
+    """`frame_mm` is the centre, and the points 1 mm right of it and below it. Enlarging is cheaper than sampling."""
+    count = min(round(2 * field_mm / image.grid.spacing_mm.min()) + 1, _SLICE_PIXELS)
+    steps = ((np.arange(count) + 0.5) / count - 0.5) * field_mm
+    start, right, down = image.grid.to_index(frame_mm)[..., None, None]
+    index = start + (down - start) * steps[:, None] + (right - start) * steps
+    plane = ndimage.map_coordinates(image.values, index, np.float32, order=1, mode="grid-constant", cval=outside)
+    return _resized(plane, _SLICE_PIXELS, _SLICE_PIXELS)
+
+
+def _resized(plane: np.ndarray, width: int, height: int) -> np.ndarray:
+    return np.asarray(Raster.fromarray(plane.astype(np.float32)).resize((width, height), Raster.Resampling.BILINEAR))
 
 
 def _rim(mask: np.ndarray, width: int) -> np.ndarray:

@@ -152,6 +152,26 @@ def random_tumours(
     return tumours
 
 
+def stray_tumours(
+    body: LabelMap, suv: np.ndarray, count: int, rng: np.random.Generator, patterns: Sequence[Image]
+) -> list[Tumour]:
+    """Real masses anywhere in the body, so that an unusual place alone never rules one out."""
+    sample = rng.integers(body.values.size, size=20_000)
+    sample = sample[~np.isin(body.values.ravel()[sample], _NEVER_INVADED)]
+    hosts = suv.ravel()[sample].astype(float)
+    odds = np.minimum(hosts, 2)  # busy places are the hard ones
+    return [
+        Tumour(
+            body.grid.positions_mm(sample[n]),
+            log_uniform(rng, 20, 80),
+            max(log_uniform(rng, 5, 16), 1.5 * hosts[n] + 2.5),
+            seed=int(rng.integers(2**31)),
+            pattern=patterns[int(rng.integers(len(patterns)))],
+        )
+        for n in rng.choice(len(sample), count if patterns else 0, p=odds / odds.sum())
+    ]
+
+
 def _just_outside(body: LabelMap, inside_mm: np.ndarray, gap_mm: float, rng: np.random.Generator) -> np.ndarray:
     """A point `gap_mm` past where a random line leaves the organ."""
     direction = rng.normal(size=3)

@@ -30,6 +30,7 @@ SPEC = ModelSpec(
     spacing_mm=(SPACING_MM, SPACING_MM, SPACING_MM),
     patch=(208, 80, 112),
     least_patch=(48, 48, 64),
+    close_up=True,
     labels=tuple(ORGAN_NAMES.items()),
     source="PET simulated round the autoPET organ maps",
     licence="see card.md",
@@ -87,7 +88,7 @@ class Batches:
 
 def draw_batch(bodies: list[Body], patch: tuple[int, ...], rng: np.random.Generator) -> list[torch.Tensor]:
     dice = Dice((len(bodies), *patch), SPACING_MM)
-    tracer, tumour, labels, ends_mm = _warped_views(bodies, dice, rng)
+    tracer, tumour, labels, ends_mm = warped_views(bodies, dice, rng)
     suv, seen = scan(tracer, ends_mm, dice)
 
     # Detection asks about peaks, so they count most. Weighting by the input alone keeps the scores calibrated.
@@ -109,12 +110,13 @@ def _highest_nearby(values: torch.Tensor) -> torch.Tensor:
     return values
 
 
-def _warped_views(bodies: list[Body], dice: Dice, rng: np.random.Generator) -> list[torch.Tensor]:
+def warped_views(bodies: list[Body], dice: Dice, rng: np.random.Generator) -> list[torch.Tensor]:
     """Patches that are resized, turned and bent, so that no drawn shape stays regular.
 
     Gives the tracer, each voxel's share of tumour, the other labels, and where each scan begins and ends.
     """
-    placed = [_placement(np.array(suv.shape) * BODY_SPACING_MM, dice.sides[0] * SPACING_MM, rng) for suv, _ in bodies]
+    length_mm = dice.sides[0] * dice.spacing_mm
+    placed = [_placement(np.array(suv.shape) * BODY_SPACING_MM, length_mm, rng) for suv, _ in bodies]
     matrices, ends_mm = (
         torch.tensor(np.array(part), dtype=torch.float32).to(DEVICE) for part in zip(*placed, strict=True)
     )

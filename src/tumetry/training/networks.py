@@ -63,7 +63,7 @@ def _layer(kind: str, dimensions: int) -> Any:
     return getattr(nn, f"{kind}{dimensions}d")
 
 
-def _convolution(
+def convolution(
     dimensions: int, inputs: int, outputs: int, stride: int = 1, kernel: int = 3, gap: int = 1
 ) -> nn.Module:
     return nn.Sequential(
@@ -78,11 +78,11 @@ class CompactUNet(nn.Module):
 
     def __init__(self, dimensions: int, inputs: int, classes: int, widths: Sequence[int]) -> None:
         super().__init__()
-        steps, first = list(pairwise(widths)), _convolution(dimensions, inputs, widths[0], 2, 4)
-        self.down = nn.ModuleList([first, *(_convolution(dimensions, a, b, 2) for a, b in steps)])
-        self.encode = nn.ModuleList(_convolution(dimensions, width, width) for width in widths)
-        self.narrow = nn.ModuleList(_convolution(dimensions, b, a, kernel=1) for a, b in steps)
-        self.decode = nn.ModuleList(_convolution(dimensions, a, a) for a, _ in steps)
+        steps, first = list(pairwise(widths)), convolution(dimensions, inputs, widths[0], 2, 4)
+        self.down = nn.ModuleList([first, *(convolution(dimensions, a, b, 2) for a, b in steps)])
+        self.encode = nn.ModuleList(convolution(dimensions, width, width) for width in widths)
+        self.narrow = nn.ModuleList(convolution(dimensions, b, a, kernel=1) for a, b in steps)
+        self.decode = nn.ModuleList(convolution(dimensions, a, a) for a, _ in steps)
         self.head = _layer("ConvTranspose", dimensions)(widths[0], classes, 2, 2)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -100,7 +100,7 @@ class CompactUNet(nn.Module):
 class _DilatedBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(_convolution(2, inputs, outputs), _convolution(2, outputs, outputs, gap=2))
+        self.layers = nn.Sequential(convolution(2, inputs, outputs), convolution(2, outputs, outputs, gap=2))
         self.shortcut = nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:

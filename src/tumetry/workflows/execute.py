@@ -6,7 +6,6 @@ import signal
 import threading
 import time
 import traceback
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
@@ -112,10 +111,8 @@ class Executor:
         except queue.Empty:
             if self._closed:
                 return None
-            # loky renews a worker whose memory grew, as it does on its first PET. No task is lost.
-            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
             limits = dict.fromkeys(_THREAD_VARIABLES, str(max(1, _cores() // slots)))
-            worker = loky.ProcessPoolExecutor(1, initializer=_follow_parent, initargs=(os.getpid(),), env=limits)
+            worker = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=limits)
             self._workers.append(worker)
         try:
             failure = worker.submit(attempt, task).result(self._timeout_s)
@@ -184,9 +181,10 @@ def _connect(address: str) -> Any:
         raise InputError(f"no Dask scheduler answers at {address}.", "Start one with `dask scheduler`.") from error
 
 
-def _follow_parent(parent: int) -> None:
+def _start_worker(parent: int) -> None:
     """A worker must not go on writing after its run was killed and the folder's lock is free."""
     import psutil
+    from joblib.externals.loky import process_executor
 
     def watch() -> None:
         with suppress(psutil.Error):
@@ -195,5 +193,7 @@ def _follow_parent(parent: int) -> None:
                 time.sleep(0.1)
         os._exit(1)
 
+    # loky takes growth of 300 MB for a leak and restarts the worker, which would cost every run a second start-up.
+    process_executor._MAX_MEMORY_LEAK_SIZE = _MEMORY_PER_JOB_BYTES
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides what Ctrl-C means
     threading.Thread(target=watch, daemon=True).start()
