@@ -25,6 +25,7 @@ class Peaks:
     uptake_at_12_mm: np.ndarray
     uptake_at_30_mm: np.ndarray
     from_scan_edge_mm: np.ndarray
+    sds_above_liver: np.ndarray
 
 
 def confidence(peaks: Peaks) -> np.ndarray:
@@ -45,6 +46,9 @@ def confidence(peaks: Peaks) -> np.ndarray:
         + 1.55 * contrast(peaks.uptake_at_30_mm)
         - 4.0 * np.exp(-peaks.from_scan_edge_mm / 10)  # the edges of a scan are its noisiest part
     )
+    # Among a liver's thousands of specks of noise, the hottest reach about four SDs.
+    in_liver = peaks.organ_odds[:, Organ.LIVER] / np.maximum(1 - peaks.organ_odds[:, Organ.LESION], 1e-3)
+    evidence -= in_liver * np.interp(peaks.sds_above_liver, [4, 6], [2.5, 0])
     visible = np.clip((peaks.height - 1.0) / 0.5, 0, 1)
     # A doubtful focus is far less often tumour in a patient who has no clear disease anywhere.
     clearest = (special.expit(evidence) * visible).max(initial=0)

@@ -101,7 +101,8 @@ def detect(suv: Image, anatomy: Anatomy, liver: Reference | None, ct: Image | No
     near, far = (land.surroundings(radius_mm) / scale for radius_mm in (12, 30))
     index = suv.grid.to_index(land.peaks_mm) + 0.5
     from_edge_mm = (np.minimum(index, suv.grid.shape - index) * suv.grid.spacing_mm).min(axis=1)
-    belief = confidence(Peaks(odds, heights, near, far, from_edge_mm))
+    sds = (land.basins.heights - liver.suv_mean) / max(liver.suv_sd, 1e-6) if liver else np.full(len(odds), np.inf)
+    belief = confidence(Peaks(odds, heights, near, far, from_edge_mm, sds))
 
     normal = np.array(list(NORMAL_UPTAKE))
     likeliest = normal[odds[:, normal].argmax(axis=1)]
