@@ -1,6 +1,6 @@
 """Every benchmark in turn: python benchmarks/all.py WORK_FOLDER [speed|accuracy]
 
-On two cores, `speed` takes about 25 minutes and `accuracy` nearly three hours. Trained models are kept in WORK_FOLDER
+On two cores, `speed` takes about 20 minutes and `accuracy` nearly three hours. Trained models are kept in WORK_FOLDER
 and used again. One part runs alone as, for example, `python benchmarks/speed.py WORK_FOLDER cohort`.
 """
 
