@@ -92,7 +92,7 @@ def landmarks(organs):
     return np.array(marks)
 
 
-def repeat_visits(work, pairs=60):
+def repeat_visits(work):
     """Lesions are carried between two real visits by the organs, which the product never sees. They are given as masks,
     so that this scores matching and not detection. Each visit has its own uptake and noise."""
     files = sorted(organ_map_files(DATA, held_out=True) + organ_map_files(DATA, held_out=False))
@@ -100,7 +100,7 @@ def repeat_visits(work, pairs=60):
     tally = Counter()
     for number, visits in enumerate(visits for visits in people if len(visits) == 2):
         maps = [read_organ_map(file) for file in visits]
-        if not all(map(is_complete, maps)) or tally["pairs"] == pairs:
+        if not all(map(is_complete, maps)):
             continue
         rng = np.random.default_rng(number)
         bodies, (old, new) = (

@@ -185,6 +185,8 @@ def test_the_real_lung_scan(lung):
     assert [at(lung, site).status for site in ((-43, -12, -132), (-37, -21, -97))] == ["counted"] * 2
     assert {"heart", "kidney"} <= {focus.reason for focus in lung.lesions.excluded}
     assert not [f for f in lung.lesions.counted if f.z_mm < -160 and f.mtv_ml > 1]
+    # A doubtful peak is offered by itself, and not with all the bowel that it touches.
+    assert 0 < max(f.mtv_ml for f in lung.lesions.excluded if f.confidence >= 0.25) < 10
     assert lung.study.ct is not None and "unusual_uptake_time" in codes(lung)
 
 

@@ -112,7 +112,9 @@ def detect(suv: Image, anatomy: Anatomy, liver: Reference | None, ct: Image | No
     doubted = ~explained & (belief >= DOUBTFUL[0])
     kinds = np.where(diseased, Organ.LESION, np.where(explained, likeliest, np.where(doubted, Organ.OTHER, -1)))
     lesions = join_basins(land.basins, np.where(diseased, 0, -1), of_higher=0.41, of_lower=0.6)
-    others = join_basins(land.basins, np.where(diseased, -1, kinds), of_higher=0.0, of_lower=0.0)
+    # A doubtful peak stays apart from the normal uptake round it, so that a reader can count it alone.
+    apart = np.where((belief >= DOUBTFUL[0]) & (kinds >= 0), kinds + len(Organ), kinds)
+    others = join_basins(land.basins, np.where(diseased, -1, apart), of_higher=0.0, of_lower=0.0)
     groups = np.where(diseased, lesions, others)
 
     sureness = np.zeros(len(groups))

@@ -123,8 +123,18 @@ def _add(matches: list[Match], match: Match) -> None:
 
 
 def _pair(before: _Side, after: _Side) -> list[tuple[int, int]]:
+    """How far the first pairs lie apart shows how good the alignment is, and so how far a partner can be."""
+    pairs = _pair_within(before, after, _REACH_MM)
+    if len(pairs) < 3:
+        return pairs
+    old, new = np.array(pairs).T
+    usual_mm = np.median(np.linalg.norm(before.centres[old] - after.centres[new], axis=1))
+    return _pair_within(before, after, np.clip(3 + 2 * usual_mm, 10, 26))
+
+
+def _pair_within(before: _Side, after: _Side, reach_mm: float) -> list[tuple[int, int]]:
     """The one-to-one pairing that is nearest in place and in size. A larger lesion's centre may move further."""
-    reach = _REACH_MM + 0.5 * np.maximum.outer(before.radii, after.radii)
+    reach = reach_mm + 0.5 * np.maximum.outer(before.radii, after.radii)
     nearness = cdist(before.centres, after.centres) / reach
     unlike = np.abs(np.subtract.outer(np.log(before.radii), np.log(after.radii)))
     cost = np.where(nearness < 1, np.minimum(nearness + 0.5 * np.minimum(unlike, 1.5), 1.29), 1.3)
