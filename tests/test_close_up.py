@@ -49,10 +49,10 @@ def test_the_second_look_keeps_an_organ_ruled_out_and_judges_each_peak_alone():
     rng = np.random.default_rng(0)
     cubes, odds = rng.random((21, close_up.CHANNELS, 12, 12, 12)), rng.dirichlet(np.ones(len(Organ)), 21)
     odds[:, Organ.BLADDER] = 0
-    weights = load_model().close_up_weights
-    better = close_up.second_look(weights, cubes, odds)
+    model = load_model()
+    better = close_up.second_look(model, cubes, odds)
     assert not better[:, Organ.BLADDER].any() and better.sum(axis=1) == pytest.approx(1)
-    np.testing.assert_allclose(close_up.second_look(weights, cubes[-1:], odds[-1:]), better[-1:], atol=1e-4)
+    np.testing.assert_allclose(close_up.second_look(model, cubes[-1:], odds[-1:]), better[-1:], atol=1e-4)
 
 
 def test_training_mirrors_a_cube_whole():

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -72,6 +73,12 @@ def test_every_method_is_reported_side_by_side_and_none_leaks(scan, found):
         burden = tm.measure(study, segmentation, method=method).burden
         assert (burden.mtv_ml, burden.tlg_g) == pytest.approx(found.measurements.by_method[method])
         assert 0.5 * drawn_ml < burden.mtv_ml < 1.7 * drawn_ml, method
+
+
+def test_threads_of_one_process_do_not_disturb_each_other(scan, found):
+    studies = [study_of(scan), study_of(patient())] * 2
+    with ThreadPoolExecutor(4) as pool:
+        assert [analysis.burden.tlg_g for analysis in pool.map(tm.analyze, studies)] == [found.burden.tlg_g, 0] * 2
 
 
 def test_no_lesion_is_mtv_0_and_ok():

@@ -50,10 +50,10 @@ def load_backbone(folder: Path) -> Backbone:
 
 @lru_cache(maxsize=1)
 def _network(backbone: Backbone) -> Network:
-    return compile_weights(backbone.folder / "weights.onnx")
+    return compile_weights(backbone.folder / "weights.onnx", frugal=True)
 
 
 def deep_features(backbone: Backbone, picture: np.ndarray) -> np.ndarray:
     """Feature maps as (channel, row, column)."""
     mean, sd = (np.array(values, np.float32)[:, None, None] for values in (backbone.spec.mean, backbone.spec.sd))
-    return _network(backbone)(((picture - mean) / sd).astype(np.float32)[None])[0].copy()
+    return _network(backbone)(((picture - mean) / sd).astype(np.float32)[None])[0]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,7 +37,7 @@ def compile_network(
 ) -> Network:
     """`exact` asks for 32-bit floats. Otherwise 16 bits are used where the hardware has them.
 
-    `frugal` gives scores that are safe to keep, and frees the workspace after each call.
+    `frugal` gives scores that are safe to keep, can be shared by threads, and frees the workspace after each call.
     """
     if device == "cuda":
         from tumetry.nets.torch_graph import torch_network
@@ -63,14 +64,15 @@ def compile_weights(path: Path, exact: bool = True, frugal: bool = False) -> Net
         compiled = core.compile_model(graph, "CPU", options)
     except RuntimeError as error:
         raise InputError("the model's weights are damaged.", "Add or copy the model again.", path) from error
-    request = compiled.create_infer_request()
+    request, turn = compiled.create_infer_request(), threading.Lock()
 
     def network(batch: np.ndarray) -> np.ndarray:
         return request.infer([batch], share_inputs=True, share_outputs=True)[0]
 
     def frugal_network(batch: np.ndarray) -> np.ndarray:
-        scores = network(batch).copy()
-        compiled.release_memory()  # or every fold would hold its own gigabyte of workspace
+        with turn:
+            scores = network(batch).copy()
+            compiled.release_memory()  # or every fold would hold its own gigabyte of workspace
         return scores
 
     return frugal_network if frugal else network

@@ -1,7 +1,6 @@
 """A second look at each doubtful peak: a small network sees its shape at 4 mm, amid the organs found at 6 mm."""
 
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 from scipy import special
@@ -9,7 +8,8 @@ from scipy import special
 from tumetry.core.images import Image
 from tumetry.core.organs import Organ
 from tumetry.imaging.resample import resample
-from tumetry.nets.runtime import compile_weights
+from tumetry.nets.model import Model
+from tumetry.nets.runtime import Network, compile_weights
 from tumetry.pet.anatomy import AVID_ORGANS, Anatomy
 
 SPACING_MM, SIDE = 4.0, 12
@@ -28,8 +28,6 @@ _LEAST_ODDS = 1e-4
 _TRUST = 0.8  # it learned from simulated scans, and is too sure of itself on real ones
 _BATCH = 16
 _MOST_PEAKS = 2000  # a body with 300 lesions has about 400, but a wrong calibration makes all noise suspect
-
-_network = lru_cache(maxsize=1)(compile_weights)
 
 
 def worth_a_look(odds: np.ndarray, heights: np.ndarray) -> np.ndarray:
@@ -61,8 +59,13 @@ def close_ups(suv: Image, anatomy: Anatomy, points_mm: np.ndarray, scale: float)
     return cubes
 
 
-def second_look(weights: Path, cubes: np.ndarray, odds: np.ndarray) -> np.ndarray:
+def second_look(model: Model, cubes: np.ndarray, odds: np.ndarray) -> np.ndarray:
     """Better odds for each peak. An organ that was ruled out stays so."""
     batches = np.split(cubes, range(_BATCH, len(cubes), _BATCH))
-    scores = np.concatenate([_network(weights)(batch.astype(np.float32)).copy() for batch in batches])
+    scores = np.concatenate([_network(model)(batch.astype(np.float32)) for batch in batches])
     return special.softmax(np.where(odds > 0, _TRUST * scores + log_odds(odds), -np.inf), axis=1)
+
+
+@lru_cache(maxsize=1)
+def _network(model: Model) -> Network:
+    return compile_weights(model.close_up_weights, frugal=True)

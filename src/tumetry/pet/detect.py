@@ -95,7 +95,7 @@ def detect(suv: Image, anatomy: Anatomy, liver: Reference | None, ct: Image | No
     in_core = land.core_means(anatomy, anatomy.probabilities[Organ.LESION])
     if model.spec.close_up and (asked := close_up.worth_a_look(odds, heights)).any():
         cubes = close_up.close_ups(land.body, anatomy, land.peaks_mm[asked], scale)
-        odds[asked] = close_up.second_look(model.close_up_weights, cubes, odds[asked])
+        odds[asked] = close_up.second_look(model, cubes, odds[asked])
         in_core[asked] = np.maximum(in_core, odds[:, Organ.LESION])[asked]
     _weigh_with_ct(odds, in_core, land, ct, 2 * scale)
     near, far = (land.surroundings(radius_mm) / scale for radius_mm in (12, 30))

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from tumetry.core.errors import InputError, needs_extra
 from tumetry.core.images import LabelMap
 from tumetry.core.organs import Organ
 from tumetry.imaging.regions import bounding_box
+from tumetry.io.images import file_sha256
 from tumetry.nets.model import BUILT_IN, Model, load_model
 from tumetry.simulate.body import build_body
 from tumetry.simulate.lesions import add_tumours, random_tumours, stray_tumours
@@ -102,6 +104,7 @@ def _train_close_up(data: Path, model: Model, minutes: float, seed: int, progres
     """Half of the time goes to collecting peaks, or less if they fill half of the memory."""
     from tumetry.training import close_up, export, loop
 
+    model = replace(model, sha256=file_sha256(model.weights()))  # workers keep a compiled network by its hash
     scans: list[close_up.Examples] = []
     began, half_s = time.monotonic(), 30 * minutes
     room_bytes, rng = psutil.virtual_memory().available // 2, np.random.default_rng([seed, 1])
