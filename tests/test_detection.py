@@ -117,6 +117,12 @@ def test_a_wrong_calibration_is_a_warning(scan, factor):
     }
 
 
+@pytest.mark.parametrize(("factor", "air_suv", "warned"), [(1, 0.06, False), (0.02, 0, True)])
+def test_a_body_that_is_too_cold_is_a_warning_and_scatter_in_the_air_is_not(scan, factor, air_suv, warned):
+    suv = replace(scan.suv, values=np.maximum(factor * scan.suv.values, np.float32(air_suv)))
+    assert ("implausible_suv" in codes(tm.analyze(PetStudy(suv, suv.grid)))) == warned
+
+
 def test_another_tracer_is_named(scan):
     analysis = tm.analyze(study_of(scan, acquisition=Acquisition(tracer="Ga68-PSMA")))
     assert "tracer_not_fdg" in codes(analysis)

@@ -59,6 +59,11 @@ def test_runs_hold_any_outline(voxels):
     assert from_runs(to_runs(np.array(sorted(voxels), int))).tolist() == sorted(voxels)
 
 
+def test_a_quick_stroke_of_a_thin_brush_has_no_gaps():
+    voxels = stroke(GRID, np.array([at(5, 7.4, 2), at(5, 7.4, 12)]), radius_mm=0.5, axis=0)
+    assert np.transpose(np.unravel_index(voxels, GRID.shape)).tolist() == [[5, 7, x] for x in range(2, 13)]
+
+
 def test_a_stroke_sweeps_a_capsule_or_a_flat_one():
     grid, path = Grid.axial((60, 60, 90), (1.0, 0.8, 0.6)), np.array([(15.1, 20.2, 30.3), (27.1, 29.2, 30.3)])
     ball, flat = (len(stroke(grid, path, 8, axis)) * grid.voxel_ml * 1000 for axis in (None, 0))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tumetry.core.errors import InputError
-from tumetry.core.grid import Grid
+from tumetry.core.grid import MAX_SIDE, Grid
 from tumetry.core.images import Image
 from tumetry.imaging.regions import box_around, flat_voxels, local_mask
 from tumetry.imaging.resample import resample
@@ -43,8 +43,9 @@ def stroke(grid: Grid, points_mm: np.ndarray, radius_mm: float, axis: int | None
         step = (end - start) * spacing_mm
         along = np.clip(sum(o * s for o, s in zip(offsets, step, strict=True)) / max(step @ step, 1e-9), 0, 1)
         mask[near] |= sum((o - along * s) ** 2 for o, s in zip(offsets, step, strict=True)) <= radius_mm**2
-    under = np.rint(path).astype(int)  # however small the brush
-    mask[tuple(under[((under >= 0) & (under < mask.shape)).all(axis=1)].T)] = True
+        # A brush that is thinner than a voxel still leaves an unbroken line.
+        under = np.rint(np.linspace(start, end, int(min(np.abs(end - start).max(), MAX_SIDE)) + 2)).astype(int)
+        mask[tuple(under[((under >= 0) & (under < mask.shape)).all(axis=1)].T)] = True
     return flat_voxels(mask, box, grid.shape)
 
 

@@ -78,8 +78,10 @@ def _reference_findings(study: PetStudy, found: Measurements, anatomy: Anatomy) 
     if unseen := [organ.label for organ, least_ml in _EXPECTED_ML.items() if anatomy.volume_ml(organ) < least_ml]:
         yield Finding("organs_not_seen", "info", f"Not seen in this scan: {', '.join(unseen)}.")
     # A wrong unit leaves the network nothing that it knows, so the liver cannot give it away.
-    body = anatomy.suv.values[anatomy.suv.values > 0.1 * anatomy.suv.values.mean()]
-    typical = float(np.median(body)) if len(body) else 0.0
+    # Scatter in the air pulls the first median down, and a large tumour pushes the second up.
+    suv = anatomy.suv.values
+    low, high = (float(np.median(suv[suv > share * suv.mean()])) if suv.any() else 0.0 for share in (0.1, 0.5))
+    typical = low if low > 4 else min(high, 4)
     if not 0.1 <= typical <= 4:
         message = f"The typical SUV in the body is {typical:.3g}, where about 0.3 to 1.5 is usual."
         yield Finding("implausible_suv", "warning", message, "Check the units, weight, dose and times.")
