@@ -26,18 +26,19 @@ Examples = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """For each peak: its cube, its true organ, its weight, and the anatomy network's log odds."""
 
 _SCANS = ((216, 72, 104), (216, 72, 104), (120, 72, 104))
+_WIDTHS = (32, 64, 96)
 _BATCH = 96
 
 
 class CloseUpNet(nn.Module):
     """Gives what to add to the anatomy network's log odds, so it starts out agreeing with that network."""
 
-    def __init__(self, widths: Sequence[int] = (32, 64, 96)) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        steps = pairwise((close_up.CHANNELS + 8, *widths))
+        steps = pairwise((close_up.CHANNELS + 8, *_WIDTHS))
         self.down = nn.ModuleList(convolution(3, a, b, 2 if level else 1) for level, (a, b) in enumerate(steps))
-        self.encode = nn.ModuleList(convolution(3, width, width) for width in widths)
-        self.gather, self.head = nn.Linear(27 * widths[-1], 96), nn.Linear(96, len(Organ))
+        self.encode = nn.ModuleList(convolution(3, width, width) for width in _WIDTHS)
+        self.gather, self.head = nn.Linear(27 * _WIDTHS[-1], 96), nn.Linear(96, len(Organ))
         nn.init.zeros_(self.head.weight)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -48,16 +49,6 @@ class CloseUpNet(nn.Module):
             x = down(x)
             x = x + encode(x)
         return self.head(functional.relu(self.gather(x.flatten(1) / 4)))
-
-
-def close_up_loss(
-    scores: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, log_odds: torch.Tensor
-) -> torch.Tensor:
-    """Whether a peak is tumour, and less so which organ it is."""
-    scores = scores.float() + log_odds
-    tumour = scores[:, Organ.LESION] - scores[:, : Organ.LESION].logsumexp(dim=1)
-    detection = functional.binary_cross_entropy_with_logits(tumour, (labels == Organ.LESION).float(), reduction="none")
-    return (weights * (detection + 0.3 * functional.cross_entropy(scores, labels, reduction="none"))).mean()
 
 
 def draw_batch(scans: Sequence[Examples], rng: np.random.Generator) -> list[torch.Tensor]:

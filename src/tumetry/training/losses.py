@@ -23,12 +23,24 @@ def anatomy_loss(
     overlap = rows.new_zeros(scores.shape[1]).index_add(0, truth, log_p_true.exp() * weight)
     size = rows.new_zeros(scores.shape[1]).index_add(0, truth, weight)
     dice = 2 * overlap / (weight @ log_p.exp() + size + 1)
-    log_odds = rows[:, -1] - rows[:, :-1].logsumexp(dim=1)
-    detection = functional.binary_cross_entropy_with_logits(
-        log_odds, (truth == rows.shape[1] - 1).float(), lesion_weights.flatten()[chosen], reduction="sum"
-    )
+    detection = _detection_losses(rows, truth) @ lesion_weights.flatten()[chosen]
     total = detection + cross_entropy + 0.5 * ((1 - dice) * (size > 0)).sum() / (size > 0).sum()
     return 0.05 * total  # clipping every step's gradient would weigh down the patches that hold many lesions
+
+
+def close_up_loss(
+    scores: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, log_odds: torch.Tensor
+) -> torch.Tensor:
+    """Whether a peak is tumour, and less so which organ it is. The scores are added to the first network's."""
+    scores = scores.float() + log_odds
+    organ = functional.cross_entropy(scores, labels, reduction="none")
+    return (weights * (_detection_losses(scores, labels) + 0.3 * organ)).mean()
+
+
+def _detection_losses(rows: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    """For each row of scores, the cross-entropy of the last class, tumour, against all the others together."""
+    log_odds, tumour = rows[:, -1] - rows[:, :-1].logsumexp(dim=1), truth == rows.shape[1] - 1
+    return functional.binary_cross_entropy_with_logits(log_odds, tumour.float(), reduction="none")
 
 
 def dice_cross_entropy(scores: torch.Tensor, labels: torch.Tensor, focus: float = 0.0) -> torch.Tensor:

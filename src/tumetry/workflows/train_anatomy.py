@@ -102,7 +102,7 @@ def _train_organs(data: Path, model: Model, start: Model | None, minutes: float,
 
 def _train_close_up(data: Path, model: Model, minutes: float, seed: int, progress: Progress) -> None:
     """Half of the time goes to collecting peaks, or less if they fill half of the memory."""
-    from tumetry.training import close_up, export, loop
+    from tumetry.training import close_up, export, loop, losses
 
     model = replace(model, sha256=file_sha256(model.weights()))  # workers keep a compiled network by its hash
     scans: list[close_up.Examples] = []
@@ -121,7 +121,7 @@ def _train_close_up(data: Path, model: Model, minutes: float, seed: int, progres
     loop.train(
         network,
         partial(close_up.draw_batch, scans),
-        close_up.close_up_loss,
+        losses.close_up_loss,
         loop.Schedule(minutes / 2, seed=seed, learning_rate=2e-3),
         model.folder / _CHECKPOINTS[1],
         lambda step, done, loss: progress("Training on peaks (s)", done * half_s, half_s),
